@@ -1,6 +1,7 @@
 """Inputs that a user saved from their own application, vetted before anything launches."""
 
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,7 @@ def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Proble
     batch.answers, batch.notes = answers, [*batch.notes, f"Expected values from that file: {', '.join(answers)}."]
     answered = problem_from(family, batch)
     for name in answers:  # The file's number type says nothing about the kernel's.
-        object.__setattr__(answered.outputs[name], "dtype", problem.outputs[name].dtype)
+        answered.outputs[name] = replace(answered.outputs[name], dtype=problem.outputs[name].dtype)
     return answered
 
 

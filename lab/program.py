@@ -44,7 +44,6 @@ class HostCode:
 
     key: str
     function: Any
-    fibers: bool
     owner: Any
 
 
@@ -139,6 +138,11 @@ class Program:
     @property
     def calls_python(self) -> bool:
         return any(isinstance(op, CallOp) for op in leaves(self.ops))
+
+
+def runs_on(compiled: int, arch: int) -> bool:
+    """A cubin runs on its own major architecture, from its own minor one up."""
+    return compiled // 10 == arch // 10 and compiled <= arch
 
 
 def leaves(ops: Sequence[Op]) -> Iterator[Leaf]:

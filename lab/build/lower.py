@@ -17,6 +17,7 @@ from lab.plan import Plan, Target, make_plan
 from lab.problem import Problem, refuse_oversize
 from lab.program import CallOp, CopyOp, FillOp, KernelOp, Op, Program, RepeatOp, View
 from lab.steps import Call, Copy, CudaKernel, Fill, Launch, Record, Repeat, Step
+from lab.watch import WATCH
 
 
 def build(variant: Variant, problem: Problem, target: Target, block_dim: int | None = None) -> Program:
@@ -101,11 +102,13 @@ class _Lowering:
         for value in step.args:
             self._use(value)
         if isinstance(step.kernel, CudaKernel):
-            op = self._cuda_launch(step, dim, block)
+            lower = self._cuda_launch
         elif hasattr(step.kernel, "adj") and hasattr(step.kernel, "is_generic"):
-            op = self._warp_launch(step, dim, block)
+            lower = self._warp_launch
         else:
             raise Fault(f"Launch needs a @wp.kernel or a CudaKernel, not {type(step.kernel).__name__}.")
+        with WATCH.paused():
+            op = lower(step, dim, block)
         if binary := self.program.binaries.get(op.code):
             sizes = [len(parameter.data) for parameter in op.parameters]
             if sizes != binary.parameters:

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -59,8 +60,11 @@ def helper_lines(function: Callable[..., Any]) -> dict[str, int]:
 
 
 def file_key(function: Callable[..., Any]) -> str:
-    """Stands for the code behind a `Call`: the function's name and its whole file."""
+    """Stands for the code behind a `Call`: the function's name, and every imported file in or under its folder."""
     try:
-        return digest(function.__qualname__, Path(inspect.getfile(function)).read_bytes())
-    except (AttributeError, OSError, TypeError):
+        home = Path(inspect.getfile(function)).parent
+    except TypeError:
         return digest(getattr(function, "__name__", type(function).__name__))
+    imported = {Path(file) for module in list(sys.modules.values()) if (file := getattr(module, "__file__", None))}
+    nearby = sorted(f for f in imported if f.is_relative_to(home) and "site-packages" not in f.relative_to(home).parts)
+    return digest(getattr(function, "__qualname__", ""), *(file.read_bytes() for file in nearby if file.is_file()))

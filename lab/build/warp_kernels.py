@@ -23,6 +23,7 @@ from lab.build.sources import count_lines, included_files, python_lines, unit_na
 from lab.cache import cached, digest, folder
 from lab.errors import Fault, Unsupported
 from lab.program import Binary, HostCode
+from lab.watch import WATCH
 
 _COOPERATION = re.compile(r"\b(tile|untile|tile_\w+|block_dim)\s*\(|WP_TILE_|__syncthreads")
 
@@ -32,6 +33,13 @@ def start() -> None:
     wp.config.log_level = wp.LOG_WARNING
     wp.config.kernel_cache_dir = wp.config.kernel_cache_dir or str(folder("warp"))
     wp.init()
+    load = context.Module.load
+
+    def load_off_the_clock(*args: Any, **keywords: Any) -> Any:
+        with WATCH.paused():
+            return load(*args, **keywords)
+
+    context.Module.load = load_off_the_clock  # A Call compiles its kernels when it first launches them.
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +113,7 @@ def for_host(own: WarpKernel, block_dim: int) -> HostCode:
     with _compiler_messages(own.name):
         loaded = own.kernel.module.load("cpu", block_dim)
     hooks = loaded.get_kernel_hooks(own.kernel)
-    return HostCode(digest(loaded.module_hash, block_dim), hooks.forward, block_dim > 1, loaded)
+    return HostCode(digest(loaded.module_hash, block_dim), hooks.forward, loaded)
 
 
 @functools.cache

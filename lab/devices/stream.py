@@ -1,0 +1,104 @@
+"""One CUDA stream, driven through CuPy's bindings. Nothing here compiles, so it needs a driver and no toolkit."""
+
+import ctypes
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, runtime
+
+Work = Callable[[], object]
+_MAX_DYNAMIC_SHARED_SIZE = 8
+_LONGEST_HOLD_NS = 20_000_000
+
+
+class Stream:
+    """Methods that return `Work` prepare everything, so that calling it only enqueues, and can be captured."""
+
+    def __init__(self) -> None:
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        self.stream.use()
+        runtime.free(0)  # Creates the context that the driver calls need.
+        self.helpers = driver.moduleLoadData(Path(__file__).with_name("helpers.ptx").read_bytes())
+        self.patterns: dict[bytes, Any] = {}
+        self.hold_ns = 200_000
+
+    def helper(self, name: str, blocks: int, *values: int) -> Work:
+        parameters = [value.to_bytes(8, "little") for value in values]
+        threads = 256 if name == "fill" else 1
+        return self.kernel(driver.moduleGetFunction(self.helpers, name), (blocks, 1, 1), threads, 0, parameters)
+
+    def kernel(self, function: int, grid: Sequence[int], block: int, shared_bytes: int, parameters: list[bytes]) -> Work:
+        held = [ctypes.create_string_buffer(data) for data in parameters]
+        pointers = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))
+
+        def launch(_alive: object = held) -> None:
+            table = ctypes.addressof(pointers) if held else 0
+            driver.launchKernel(function, *grid, block, 1, 1, shared_bytes, self.stream.ptr, table, 0)
+
+        return launch
+
+    def function(self, cubin: bytes, symbol: str, shared_bytes: int) -> int:
+        function = driver.moduleGetFunction(driver.moduleLoadData(cubin), symbol)
+        if shared_bytes:  # Without this, static and dynamic shared memory together stop at 48 KiB.
+            driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE, shared_bytes)
+        return function
+
+    def fill(self, address: int, size: int, pattern: bytes) -> Work:
+        if not size:
+            return lambda: None
+        if len(set(pattern)) == 1:
+            return lambda: runtime.memsetAsync(address, pattern[0], size, self.stream.ptr)
+        if pattern not in self.patterns:
+            self.patterns[pattern] = cupy.cuda.alloc(len(pattern))
+            self.upload(self.patterns[pattern].ptr, np.frombuffer(pattern, np.uint8))
+        width = 1 if (address | len(pattern)) % 4 else 4
+        items, source = size // width, self.patterns[pattern].ptr
+        return self.helper("fill", -(-items // 256), address, items, source, len(pattern) // width, width)
+
+    def copy(self, to: int, origin: int, size: int) -> Work:
+        return lambda: size and runtime.memcpyAsync(to, origin, size, runtime.memcpyDeviceToDevice, self.stream.ptr)
+
+    def upload(self, address: int, array: np.ndarray) -> None:
+        array = np.ascontiguousarray(array)
+        runtime.memcpyAsync(address, array.ctypes.data, array.nbytes, runtime.memcpyHostToDevice, self.stream.ptr)
+        self.stream.synchronize()
+
+    def download(self, address: int, size: int) -> np.ndarray:
+        array = np.empty(size, np.uint8)
+        runtime.memcpyAsync(array.ctypes.data, address, size, runtime.memcpyDeviceToHost, self.stream.ptr)
+        self.stream.synchronize()
+        return array
+
+    def graph(self, work: Sequence[Work]) -> Work:
+        self.stream.begin_capture()
+        try:
+            for item in work:
+                item()
+        finally:
+            graph = self.stream.end_capture()
+        graph.upload(self.stream)
+        return lambda: graph.launch(self.stream)
+
+    def times(self, work: Sequence[Work]) -> list[float]:
+        """Microseconds between events around each item, all queued behind a kernel that holds the stream.
+
+        The hold lasts as long as queueing took last time, and is tried again if the GPU caught up with the host.
+        """
+        events = [cupy.cuda.Event() for _ in range(len(work) + 1)]
+        for _ in range(2):
+            self.helper("hold", 1, self.hold_ns)()
+            start = time.perf_counter_ns()
+            events[0].record(self.stream)
+            for item, event in zip(work, events[1:], strict=True):
+                item()
+                event.record(self.stream)
+            queueing, held = time.perf_counter_ns() - start, self.hold_ns
+            self.stream.synchronize()
+            self.hold_ns = min(max(2 * queueing, held * 9 // 10, 100_000), _LONGEST_HOLD_NS)
+            if queueing < held or held == _LONGEST_HOLD_NS:
+                break
+        return [1e3 * cupy.cuda.get_elapsed_time(a, b) for a, b in zip(events, events[1:], strict=False)]

@@ -1,0 +1,135 @@
+"""An experiment file: a question, a family, variants, a baseline and axes. docs/experiments.md has the format."""
+
+import math
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from lab.errors import UsageError, unknown
+
+FORMAT = 1
+
+Value = bool | int | float | str
+Point = dict[str, Value]
+Axes = dict[str, Value | Annotated[list[Value], Meta(min_length=1)]]
+Share = Annotated[float, Meta(ge=0, lt=10)]
+Metric = Literal[
+    "time",
+    "launches",
+    "warp_instructions",
+    "longest_warp",
+    "threads_per_warp",
+    "sectors",
+    "atomics",
+    "float_atomics",
+    "sass_instructions",
+    "registers",
+    "spill_bytes",
+]
+
+
+class Policy(Struct, forbid_unknown_fields=True):
+    """What a variant must show to be worth its code."""
+
+    least_gain: Share = 0.10
+    largest_loss: Share = 0.05
+    deterministic: bool = False
+
+
+class Published(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """Somebody else's finding: `variant` over `against` in `metric` was `ratio`, at the points that match `where`."""
+
+    source: str
+    finding: str
+    variant: Value
+    against: Value
+    ratio: Annotated[float, Meta(gt=0)] | None = None
+    metric: Metric = "time"
+    where: Point = {}
+    crossover: str | None = None
+    per_multiprocessor: int | None = None
+
+
+class Goal(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """`metric` of `variant` is `at_most` so many times the best of `against`, or without that, at most so many."""
+
+    variant: str
+    device: Literal["cuda", "cpu", "ptx"]
+    at_most: Annotated[float, Meta(ge=0)]
+    metric: Metric = "time"
+    against: list[str] = []
+    where: Point = {}
+
+
+class Experiment(Struct, forbid_unknown_fields=True):
+    family: str
+    format: int = FORMAT
+    name: str = ""
+    question: str = ""
+    variants: list[str] = []
+    baseline: Value | None = None
+    compare: str = "variant"
+    margin: Annotated[float, Meta(gt=0, lt=1)] = 0.03
+    cache: Literal["warm", "flushed"] = "warm"
+    seconds: Annotated[float, Meta(gt=0, le=86400)] = 2.0
+    profile: bool = True
+    remark: str = ""
+    axes: Axes = {}
+    device: dict[Literal["cuda", "cpu", "ptx"], Axes] = {}
+    policy: Policy = field(default_factory=Policy)
+    published: list[Published] = []
+    target: list[Goal] = []
+
+
+def read_experiment(path: Path) -> Experiment:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 text, as TOML must be ({error.reason}). Save it as UTF-8.") from error
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(f"{path}: {error}") from error
+    if isinstance(table.get("format"), int) and table["format"] > FORMAT:
+        raise UsageError(f"{path} has format {table['format']}, and this release reads up to {FORMAT}. Upgrade the lab.")
+    for key in table.keys() - set(Experiment.__struct_fields__):
+        raise UsageError(f"{locate(path, key)}: {unknown('key', key, Experiment.__struct_fields__)}")
+    try:
+        experiment = msgspec.convert(table, Experiment)
+    except msgspec.ValidationError as error:
+        key = str(error).rpartition("$")[2].rstrip("`").rpartition(".")[2].partition("[")[0]
+        raise UsageError(f"{locate(path, key)}: {error}") from error
+    experiment.name = experiment.name or path.stem
+    return experiment
+
+
+def locate(path: Path, word: str) -> str:
+    """The path, and the first line outside comments that holds `word`."""
+    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    starts = (n for n, line in enumerate(lines, 1) if word and line.strip(" \t[").startswith(word))
+    holds = (n for n, line in enumerate(lines, 1) if word and f'"{word}"' in line.partition("#")[0])
+    number = next(starts, None) or next(holds, None)
+    return f"{path}, line {number}" if number else str(path)
+
+
+def values_of(given: Any) -> list[Value]:
+    return given if isinstance(given, list) else [given]
+
+
+def as_type_of(default: Value, value: Value) -> Value:
+    """A value from a file or the command line, as the type of the axis's default. Raises ValueError."""
+    if isinstance(default, str):
+        return str(value)
+    text = str(value).strip().lower()
+    if isinstance(default, bool):
+        if text not in ("true", "false", "1", "0"):
+            raise ValueError(f"takes true or false, not '{value}'")
+        return text in ("true", "1")
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number) or (isinstance(default, int) and not number.is_integer()):
+        raise ValueError(f"takes {'whole ' * isinstance(default, int)}numbers, not '{value}'")
+    return int(text) if isinstance(default, int) and text.isdigit() else type(default)(number)

@@ -1,0 +1,1 @@
+"""The check, the timing that follows it, and the statistics of both."""

@@ -1,0 +1,133 @@
+"""Is it the same function, and does it give the same bits every time?"""
+
+import math
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from lab.buffers import Data
+from lab.devices.base import Loaded, poison
+from lab.problem import Output, Problem
+from lab.results import Spread
+
+_CHUNK_ELEMENTS = 1 << 20
+
+
+class Checked(msgspec.Struct):
+    """`complaint` says why the variant is wrong. `restore` are the in-place buffers that it really changes."""
+
+    complaint: str = ""
+    error: float | None = None
+    deterministic: bool | None = None
+    diagnostics: dict[str, Spread] = {}
+    restore: list[str] = []
+    overran: bool = False
+
+
+def check(loaded: Loaded, problem: Problem) -> Checked:
+    program, checked = loaded.program, Checked()
+    first: dict[str, np.ndarray] = {}
+    difference = ""
+    for trial, circumstance in enumerate(loaded.trials):
+        loaded.reset(trial, inputs=trial == 0)
+        loaded.run()
+        if name := loaded.overrun():
+            return Checked(f"It writes outside the buffer '{name}'.", overran=True)
+        if trial in (0, len(loaded.trials) - 1):
+            for name, at in _changed(loaded):
+                if program.storages[name].role == "input":
+                    loaded.reset(0, inputs=True)  # Other variants share the buffer.
+                    return Checked(f"It changes its input {name}{at}.")
+                checked.restore += [name] * (name not in checked.restore)
+        for name, view in program.outputs.items():
+            actual, output = loaded.result(view), problem.outputs[name]
+            if trial == 0:
+                first[name] = actual.copy()
+            elif differing := _differing(first[name], actual, output):
+                difference = difference or f"{name}{differing} has other bits {circumstance}"
+            else:
+                continue
+            error, complaint = compare(name, actual, output, trial)
+            checked.error = max(checked.error or 0.0, error) if math.isfinite(error) else None
+            if complaint:
+                return Checked(f"{complaint}{', ' * bool(circumstance)}{circumstance}.", checked.error)
+        if trial == 0:
+            checked.diagnostics = {name: _spread(loaded.result(view)) for name, view in program.diagnostics.items()}
+    checked.deterministic = False if difference else True if loaded.shows_determinism else None
+    if difference and program.deterministic:
+        checked.complaint = f"It claims to be deterministic, but {difference}."
+    return checked
+
+
+def _changed(loaded: Loaded) -> Iterator[tuple[str, list[int]]]:
+    for name, storage in loaded.program.storages.items():
+        if storage.data is not None:
+            differs = loaded.read(name) != storage.data.spread().reshape(-1).view(np.uint8)
+            if differs.any():
+                yield name, _position(int(differs.argmax()) // storage.dtype.itemsize, storage.shape)
+
+
+def _position(flat: int, shape: tuple[int, ...]) -> list[int]:
+    return [int(n) for n in np.unravel_index(flat, shape)]
+
+
+def _chunks(output: Output) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Rows of the output with their expected values and allowance, a few at a time to bound the memory."""
+    assert output.expected is not None
+    states, index = output.expected.array, output.expected.index
+    allowance = output.allowance
+    if allowance is None:
+        allowance = np.array(output.tolerance * _largest(output) if output.dtype.kind in "fc" else 0.0)
+    allowance = np.broadcast_to(allowance, states.shape)
+    rows = max(_CHUNK_ELEMENTS // max(math.prod(states.shape[1:]), 1), 1)
+    for start in range(0, output.shape[0], rows):
+        part = slice(start, start + rows)
+        chosen = index.array[part] if index else part
+        yield part, states[chosen], allowance[chosen]
+
+
+def _largest(output: Output) -> float:
+    assert output.expected is not None
+    values = output.expected.array
+    read = np.isfinite(values) & (True if output.allowance is None else np.isfinite(output.allowance))
+    return float(np.abs(values[read].astype(np.result_type(values, np.float64))).max(initial=0))
+
+
+def _differing(before: np.ndarray, after: np.ndarray, output: Output) -> list[int] | None:
+    """The first element that somebody reads and whose bits differ."""
+    bits = f"u{before.itemsize}" if before.itemsize <= 8 else f"V{before.itemsize}"
+    differs = before.view(bits) != after.view(bits)
+    if output.allowance is not None and differs.any():
+        unread = np.broadcast_to(np.isinf(output.allowance), output.expected.array.shape)  # type: ignore[union-attr]
+        differs &= ~Data(unread, output.expected.index).spread()  # type: ignore[union-attr]
+    return _position(int(differs.argmax()), differs.shape) if differs.any() else None
+
+
+def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tuple[float, str]:
+    """The largest error relative to the largest expected magnitude, and what is wrong with the worst element."""
+    largest, worst, count, complaint = 0.0, 0.0, 0, ""
+    for part, expected, allowance in _chunks(output):
+        got = actual[part]
+        with np.errstate(all="ignore"):
+            distance = np.abs(np.subtract(got, expected, dtype=np.result_type(got, expected, np.float64)))
+            if output.dtype.kind not in "fc":  # float64 cannot tell neighbouring 64-bit integers apart.
+                distance = np.maximum(distance, got != expected)
+            distance[np.isnan(distance)] = np.inf
+            distance[(got == expected) | np.isinf(allowance)] = 0
+            excess = np.where(distance <= allowance, 0, np.minimum(distance, 1e100) / np.maximum(allowance, 1e-100))
+        largest, count = max(largest, float(distance.max(initial=0))), count + np.count_nonzero(excess)
+        if excess.max(initial=0) > worst:
+            worst, at = excess.max(), np.unravel_index(excess.argmax(), excess.shape)
+            where = [int(at[0]) + part.start, *map(int, at[1:])]
+            stale = np.array_equal(got[at], poison(got.dtype, trial)[0], equal_nan=True)
+            hint = ": never written, or computed from memory that was not" * stale
+            if stale and got.dtype.kind == "f" and trial % 3 == 0:
+                hint = ": never written, computed from stale memory, or an invalid operation"
+            complaint = f"{name}{where} is {got[at]:.8g}, not {expected[at]:.8g} ± {allowance[at]:.2g}{hint}"
+    return largest / (_largest(output) or 1.0), complaint and f"{complaint} ({count} of {actual.size} elements are off)"
+
+
+def _spread(values: np.ndarray) -> Spread:
+    numbers = np.nan_to_num(values.astype(np.float64), posinf=0, neginf=0) if values.size else np.zeros(1)
+    return Spread(float(numbers.mean()), float(np.percentile(numbers, 95)), float(numbers.max()))

@@ -1,0 +1,196 @@
+"""PTX text to functions, variables and instructions. Knows the syntax and nothing of what instructions do."""
+
+import math
+import re
+import struct
+from collections import ChainMap
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """A register, variable, label or function."""
+
+    text: str
+    offset: int = 0
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    """`bits` is set where the text gives a float's exact pattern."""
+
+    value: int | float
+    bits: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    base: Name | Number
+    offset: int
+
+
+Operand = Name | Number | Address | tuple["Operand", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    opcode: str
+    modifiers: tuple[str, ...] = ()
+    operands: tuple[Operand, ...] = ()
+    guard: Name | None = None
+
+    def __str__(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    space: str
+    kind: str
+    size: int
+    alignment: int
+    initial: str = ""
+
+
+@dataclass
+class Function:
+    name: str
+    is_entry: bool
+    parameters: list[Variable]
+    results: list[Variable]
+    instructions: list[Instruction] = field(default_factory=list)
+    labels: dict[str, int] = field(default_factory=dict)
+    tables: dict[str, list[str]] = field(default_factory=dict)
+    registers: dict[str, str] = field(default_factory=dict)
+    variables: list[Variable] = field(default_factory=list)
+    most_threads: int = 1024
+
+
+@dataclass
+class Module:
+    functions: dict[str, Function] = field(default_factory=dict)
+    variables: list[Variable] = field(default_factory=list)
+
+    def reachable(self, name: str) -> list[Function]:
+        found = [self.functions[name]]
+        for function in found:
+            for call in (i for i in function.instructions if i.opcode == "call"):
+                callee = self.functions.get(next(o.text for o in call.operands if isinstance(o, Name)))
+                if callee and not any(callee is known for known in found):
+                    found.append(callee)
+        return found
+
+
+_NOISE = re.compile(r'//.*|/\*(?s:.*?)\*/|\.pragma\s+".*?";|\.(?:loc|file|version|target|address_size)\s.*')
+_HEADER = re.compile(r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?([^{;]*)([{;])", re.S)
+_STATEMENT = re.compile(r"\s*(?:([{}])|([\w$]+)\s*:(?!:)|([^;]*);)")
+_DECLARATION = re.compile(
+    r"\.(global|const|shared|local|param|reg)\b((?:\s*\.[\w:]+(?:\s+\d+)?)*)\s+([\w$%]+)((?:\s*\[\d*\])*)\s*(?:=(.*))?",
+    re.S,
+)
+_INSTRUCTION = re.compile(r"(?:@(!?[\w$%]+)\s+)?([\w.:]+)\s*(.*)", re.S)
+_OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
+
+
+def parse(text: str) -> Module:
+    text = _NOISE.sub("", text)
+    module, position = Module(), 0
+    while True:
+        header = _HEADER.search(text, position)
+        outside = text[position : header.start() if header else len(text)]
+        module.variables += [variable for part in outside.split(";") if (variable := _variable(part))]
+        if header is None:
+            return module
+        kind, results, name, parameters, directives, opening = header.groups()
+        position = header.end()
+        if opening == "{":
+            function = module.functions[name] = Function(name, kind == "entry", _list(parameters), _list(results))
+            if limit := re.search(r"\.(?:maxntid|reqntid)\s+([\d, ]+)", directives):
+                function.most_threads = math.prod(int(n) for n in limit[1].split(","))
+            position = _body(function, text, position)
+
+
+def number(text: str) -> Number:
+    if text[:2].lower() in ("0f", "0d"):
+        raw = bytes.fromhex(text[2:])
+        return Number(struct.unpack(">f" if len(raw) == 4 else ">d", raw)[0], int.from_bytes(raw))
+    if re.fullmatch(r"-?0[0-7]+U?", text):
+        return Number(int(text.rstrip("U"), 8))
+    return Number(int(text.rstrip("U"), 0) if re.fullmatch(r"-?(0[xX]\w+|0[bB][01]+|\d+)U?", text) else float(text))
+
+
+def _list(text: str | None) -> list[Variable]:
+    return [variable for part in (text or "").split(",") if (variable := _variable(part))]
+
+
+def _variable(text: str) -> Variable | None:
+    found = _DECLARATION.search(text)
+    kind = found and re.search(r"\.([busf](\d+))\b", found[2])
+    if not found or not kind:
+        return None
+    space, qualifiers, name, lengths, initial = found.groups()
+    vector = re.search(r"\.v(\d)", qualifiers)
+    item = int(kind[2]) // 8 * (int(vector[1]) if vector else 1)
+    aligned = re.search(r"\.align\s+(\d+)", qualifiers.partition(".ptr")[0])
+    count = math.prod(int(n or 0) for n in re.findall(r"\[(\d*)\]", lengths))
+    return Variable(name, space, kind[1], item * count, int(aligned[1]) if aligned else item, initial or "")
+
+
+def _body(function: Function, text: str, position: int) -> int:
+    """Read up to the closing brace. What an inner scope declares gets that scope's number, to keep it apart."""
+    scope: ChainMap[str, str] = ChainMap()
+    suffixes, statements = [""], []
+    while suffixes:
+        found = _STATEMENT.match(text, position)
+        assert found, "ptxas accepts only balanced braces"
+        position = found.end()
+        brace, label, statement = found.groups()
+        if brace == "{":
+            scope = scope.new_child()
+            suffixes.append(f"#{position}")
+        elif brace == "}":
+            scope = scope.parents
+            suffixes.pop()
+        elif label:
+            scope[label] = label + suffixes[-1]
+            function.labels[scope[label]] = len(statements)
+        elif statement.startswith(".reg"):
+            kind, names = re.findall(r"\.reg\s*((?:\.\w+\s*)+)(.*)", statement, re.S)[0]
+            for name, count in re.findall(r"([\w$%]+)(?:<(\d+)>)?", names):
+                for each in [f"{name}{i}" for i in range(int(count))] if count else [name]:
+                    scope[each] = each + suffixes[-1]
+                    function.registers[scope[each]] = kind.strip(". \t\n")
+        elif statement.startswith(".branchtargets"):
+            function.tables[next(reversed(function.labels))] = re.findall(r"[\w$]+", statement)[1:]
+        elif statement.startswith("."):
+            if not statement.startswith(".callprototype") and (variable := _variable(statement)):
+                scope[variable.name] = variable.name + suffixes[-1]
+                function.variables.append(Variable(**vars(variable) | {"name": scope[variable.name]}))
+        elif statement:
+            statements.append((statement, scope))
+    function.instructions = [_instruction(statement, scope) for statement, scope in statements]
+    return position
+
+
+def _instruction(text: str, scope: ChainMap[str, str]) -> Instruction:
+    guard, operation, operands = _INSTRUCTION.findall(text)[0]
+    opcode, *modifiers = operation.split(".")
+    parsed = tuple(_operand(part, scope) for part in _OPERAND.findall(operands))
+    return Instruction(opcode, tuple(modifiers), parsed, _name(guard, scope) if guard else None)
+
+
+def _operand(text: str, scope: ChainMap[str, str]) -> Operand:
+    text = text.strip()
+    if text[0] in "{(" or "|" in text or "," in text:
+        return tuple(_operand(part, scope) for part in re.findall(r"[^{}()\[\],|\s][^{}()\[\],|]*", text))
+    if text[0] == "[":
+        base, _, offset = (part.strip() for part in text[1:-1].partition("+"))
+        return Address(number(base) if base[0].isdigit() else _name(base, scope), int(offset or "0", 0))
+    return number(text) if text[0] in "-0123456789" else _name(text, scope)
+
+
+def _name(text: str, scope: ChainMap[str, str]) -> Name:
+    name, _, offset = (part.strip() for part in text.lstrip("!").partition("+"))
+    return Name(scope.get(name, name), int(offset or "0", 0), text.startswith("!"))
