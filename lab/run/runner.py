@@ -3,7 +3,6 @@
 import functools
 import os
 import shutil
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -132,7 +131,7 @@ def _tasks(study: Study, device: str, options: Options, request: Request) -> lis
 def _work_through(tasks: list[Task], store: Store, workers: Workers, console: Console) -> None:
     columns = TextColumn("cases"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, refresh_per_second=1, disable=not console.is_terminal) as progress:
-        bar, started = progress.add_task("", total=sum(len(task.members) for task in tasks)), time.monotonic()
+        bar = progress.add_task("", total=sum(len(task.members) for task in tasks))
 
         def receive(task: Task, rows: dict[int, Case]) -> None:
             rows = {number: case for number, case in rows.items() if task.settled.get(number) != case.status}
@@ -140,7 +139,7 @@ def _work_through(tasks: list[Task], store: Store, workers: Workers, console: Co
             if rows:
                 store.add(rows.values())
             for case in rows.values():
-                console.print(case_line(case, time.monotonic() - started), soft_wrap=True)
+                console.print(case_line(case), soft_wrap=True)
             progress.advance(bar, len(rows))
 
         def blame(task: Task, number: int, cause: str) -> None:

@@ -36,7 +36,7 @@ def earlier_results(out: Path | None, resume: bool) -> Results:
     if out is None or not out.is_dir() or not any(out.iterdir()):
         return Results(created=datetime.now(UTC).isoformat(timespec="seconds"))
     if not resume:
-        raise UsageError(f"{out} is not empty. Pass --resume to go on with it, or choose another --out.")
+        raise UsageError(f"{out} is not empty. Choose another --out, or go on with a run by --resume.")
     return read_results(out)
 
 
@@ -45,11 +45,17 @@ class Store:
         self.folder, self.results = folder, results
         self.rows = {case.identity: case for case in results.cases}
         self.order = {identity: place for place, identity in enumerate(self.rows)}
+        self.expected: set[tuple[str, ...]] = set()
 
     def expect(self, cases: Iterable[Case]) -> None:
         """Fix the order of rows, whichever order they arrive in."""
         for case in cases:
             self.order.setdefault(case.identity, len(self.order))
+            self.expected.add(case.identity)
+
+    def asked_for(self) -> list[Case]:
+        """This run's rows. A resumed folder may also hold those of other commands."""
+        return [case for identity, case in self.rows.items() if identity in self.expected]
 
     def add(self, cases: Iterable[Case]) -> None:
         cases = list(cases)
@@ -57,7 +63,8 @@ class Store:
         self.rows |= {case.identity: case for case in cases}
         self.save()
 
-    def save(self) -> None:
+    def save(self, with_json: bool = True) -> None:
         self.results.cases = sorted(self.rows.values(), key=lambda case: self.order[case.identity])
-        write_atomically(self.folder / "results.json", msgspec.json.encode(self.results))
+        if with_json:
+            write_atomically(self.folder / "results.json", msgspec.json.encode(self.results))
         write_atomically(self.folder / "results.csv", csv_text(self.results.cases).encode())

@@ -1,0 +1,130 @@
+"""Puts a report together: for each experiment the question and its answer, then the evidence."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lab.report import plots, tables
+from lab.report.answer import answer
+from lab.report.claims import published_section, target_section
+from lab.report.dispatch import dispatch_sentence
+from lab.report.document import Block, Bullets, Heading, Table, Text, section, without_empty
+from lab.report.profiles import profile_sections
+from lab.report.sheet import Sheet, sheets_of
+from lab.report.words import listed, number
+from lab.report.worth import worth_table
+from lab.results import Results
+
+_MOST_OPEN_ROWS = 16
+
+
+def _experiments(results: Results) -> list[list[Sheet]]:
+    return [sheets for experiment in results.experiments.values() if (sheets := sheets_of(results, experiment))]
+
+
+def _opening(sheets: Sequence[Sheet]) -> list[Block]:
+    experiment = sheets[0].experiment
+    blocks = [Heading(2, experiment.name), Text(experiment.question, strong=True), Bullets(answer(sheets)), Text(experiment.remark)]
+    return without_empty(blocks)  # type: ignore[arg-type]
+
+
+def summary(results: Results) -> list[Block]:
+    """What fits in a terminal."""
+    blocks: list[Block | None] = []
+    for sheets in _experiments(results):
+        blocks += _opening(sheets)
+        for sheet in sheets:
+            if sheet.kind == "ptx":
+                table = tables.count_table(sheet, None, sheet.grid[-1:])
+                keep = [n for n, title in enumerate(table.header) if title not in ("warps", "per request", "contention")]
+                table = Table([table.header[n] for n in keep], [[row[n] for n in keep] for row in table.rows])
+                title = f"{sheet.device}, {_place(sheet)}"
+            else:
+                table = tables.time_table(sheet)
+                table = table if len(table.rows) <= 2 * _MOST_OPEN_ROWS else worth_table(sheet, sheets)
+                title = sheet.device
+            blocks.append(replace(table, fold=title.rstrip(", ")))
+    return without_empty(blocks)
+
+
+def _place(sheet: Sheet) -> str:
+    return ", ".join(filter(None, [sheet.label(sheet.grid[-1][0]), sheet.fixed]))
+
+
+def full(results: Results) -> list[Block]:
+    blocks: list[Block] = [Heading(1, "Kernel lab report")]
+    if not results.complete:
+        blocks.append(Text("This run did not finish. The report shows the cases that did.", strong=True))
+    for sheets in _experiments(results):
+        timed = [sheet for sheet in sheets if sheet.timed]
+        blocks += _opening(sheets)
+        blocks += section("Not measured", tables.trouble_table(sheets))
+        blocks += section("Side by side", tables.side_by_side(timed) if timed else None, lead="Time, and speedup on that device.")
+        for sheet in timed:
+            blocks += _timing(sheet, sheets)
+        for sheet in (sheet for sheet in sheets if sheet.kind == "ptx"):
+            blocks += _why(sheet, timed[0] if timed else None)
+        blocks += section("Compiled code", tables.code_table(sheets))
+        blocks += profile_sections(sheets)
+        lead = f"Mean / 95th percentile / most, over the batch, on {sheets[0].device}."
+        blocks += section("Diagnostics", tables.diagnostic_table(sheets[0]), lead=lead)
+        blocks += published_section(sheets) + target_section(sheets) + section("Notes", _notes(sheets))
+    return blocks + _environment(results)
+
+
+def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
+    experiment, table = sheet.experiment, tables.time_table(sheet)
+    timings = [case.timing for case in sheet.cases if case.timing]
+    clocks = [mhz for timing in timings for mhz in timing.clocks_mhz]
+    method = f"Method: {listed(t.method for t in timings)}. Verdicts use a margin of {100 * experiment.margin:g}%."
+    if clocks:
+        throttled = sum(max(case.timing.throttled_rounds for case in row.values() if case.timing) for _, row in sheet.timed)
+        method += f" The SM clock was {min(clocks)} to {max(clocks)} MHz, and {throttled} rounds were throttled."
+    if sheet.hardware.copy_gb_per_s:
+        method += " The floor is the bytes that the problem must move, at copy bandwidth. A warm L2 can beat it."
+    policy = experiment.policy
+    terms = f"a gain of at least {policy.least_gain:.0%}, no loss over {policy.largest_loss:.0%}" + ", determinism" * policy.deterministic
+    point, row = sheet.timed[-1]
+    table = replace(table, fold=f"All {len(table.rows)} times") if len(table.rows) > _MOST_OPEN_ROWS else table
+    split = plots.steps(sheet, point, row)
+    return [
+        *section(f"Speedups on {sheet.title}", plots.speedups(sheet), table, Text(method), lead=f"At {sheet.fixed}." * bool(sheet.fixed)),
+        *section(f"Scaling on {sheet.device}", *(plots.scaling(sheet, axis) for axis in sheet.varying)),
+        *section(f"Time per step on {sheet.device}", split, tables.step_table(row) if split else None),
+        *section(
+            f"Is it worth it on {sheet.device}?",
+            worth_table(sheet, sheets) if any(case.speedup and case.verdict != "baseline" for case in sheet.cases) else None,
+            Text(dispatch_sentence(sheet, sheets)),
+            lead=f"The policy asks for {terms}." + " This advice is for the host only." * (sheet.kind == "cpu"),
+        ),
+    ]
+
+
+def _why(sheet: Sheet, timed: Sheet | None) -> list[Block]:
+    few = len(sheet.cases) <= 2 * _MOST_OPEN_ROWS
+    shown = tables.count_table(sheet, timed, sheet.grid if few else sheet.grid[-1:])
+    rest = None if few else tables.count_table(sheet, timed, sheet.grid, fold="Counts at every point")
+    place = sheet.fixed if few else _place(sheet)
+    lead = f"At {place}. " * bool(place) + "Counts ignore caches, latency and scheduling, so fewer need not mean faster."
+    steps = replace(tables.step_count_table(sheet.grid[-1][1]), fold=f"Counts of each step at {_place(sheet)}".removesuffix(" at "))
+    return section(f"Why: counts on {sheet.title}", plots.counts(sheet), shown, rest, steps, lead=lead)
+
+
+def _notes(sheets: Sequence[Sheet]) -> Bullets:
+    users: dict[str, dict[str, None]] = {}
+    for case in (case for sheet in sheets for case in sheet.cases):
+        for note in case.notes:
+            users.setdefault(note, {})[case.variant] = None
+    ran = {case.variant for sheet in sheets for case in sheet.cases if case.key}
+    return Bullets([note if ran <= names.keys() else f"{listed(names)}: {note}" for note, names in users.items()])
+
+
+def _environment(results: Results) -> list[Block]:
+    rows = []
+    for label, hardware in results.devices.items():
+        facts = [hardware.name, *(f"{name} {value}" for name, value in hardware.details.items())]
+        if hardware.copy_gb_per_s:
+            facts += [f"{hardware.multiprocessors} SMs", f"copy bandwidth {number(hardware.copy_gb_per_s)} GB/s"]
+            facts.append(f"empty launch {number(hardware.empty_launch_us)} µs")
+        rows.append([label, ", ".join(facts)])
+    rows += [[name, value] for name, value in {**results.environment, "date": results.created, "command": results.command}.items()]
+    return [Heading(2, "Environment"), Table(["what", "found"], rows)]
