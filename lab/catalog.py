@@ -48,6 +48,9 @@ def builtin_variants(family: str) -> list[str]:
 @functools.cache
 def families_in(origin: str) -> dict[str, Family]:
     """The families of a built-in name or of a Python file. This runs the file."""
+    from lab.build import warp_kernels
+
+    warp_kernels.start()
     try:
         builtin = origin in builtin_families()
         module = importlib.import_module(f"{_FAMILIES.name}.{origin}") if builtin else _import_file(Path(origin))

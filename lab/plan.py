@@ -78,6 +78,10 @@ class Arguments:
         """The value of the `block_dim` axis, if it is set."""
         return self._plan.block_dim
 
+    def note(self, text: str) -> None:
+        """A remark for the report."""
+        self._plan.note(text)
+
     def scratch(self, name: str, shape: int | Sequence[int], dtype: Any = np.float32) -> Buffer:
         """Working memory. It holds poison until the plan writes it."""
         return self._plan.allocate(name, shape, dtype, "scratch")

@@ -83,10 +83,15 @@ class Call:
 
 @dataclass(frozen=True)
 class Record:
-    """Stand for the launches, fills and copies of existing Warp code. Buffers among `args` arrive as `wp.array`."""
+    """Stand for the launches, fills and copies of existing Warp code. Buffers among `args` arrive as `wp.array`.
+
+    `any_block` is passed on to every launch.
+    """
 
     function: Callable[..., Any]
     args: Sequence[Any] = ()
+    _: KW_ONLY
+    any_block: bool = False
 
 
 Step = Launch | Fill | Copy | Repeat | Call | Record

@@ -37,7 +37,7 @@ def record(step: Record, plan: Plan) -> list[Step]:
         step.function(*arguments)
     if recorder.refusal:  # The function may have caught the exception itself.
         raise Unsupported(recorder.refusal)
-    return recorder.steps
+    return [replace(s, any_block=step.any_block) if isinstance(s, Launch) else s for s in recorder.steps]
 
 
 class _Recorder:

@@ -3,15 +3,16 @@
 import contextlib
 import copy
 import functools
+import itertools
 import json
 import os
 import re
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import warp as wp
 from warp._src import context
@@ -25,6 +26,7 @@ from lab.errors import Fault, Unsupported
 from lab.program import Binary, HostCode
 from lab.watch import WATCH
 
+_LOAD_NUMBERS = itertools.count(step=1024)
 _COOPERATION = re.compile(r"\b(tile|untile|tile_\w+|block_dim)\s*\(|WP_TILE_|__syncthreads")
 
 
@@ -32,7 +34,8 @@ _COOPERATION = re.compile(r"\b(tile|untile|tile_\w+|block_dim)\s*\(|WP_TILE_|__s
 def start() -> None:
     wp.config.log_level = wp.LOG_WARNING
     wp.config.kernel_cache_dir = wp.config.kernel_cache_dir or str(folder("warp"))
-    wp.init()
+    with _native_messages():  # Without a driver it warns, which `list` and --device cuda say better.
+        wp.init()
     load = context.Module.load
 
     def load_off_the_clock(*args: Any, **keywords: Any) -> Any:
@@ -50,6 +53,7 @@ class WarpKernel:
     name: str
     cooperates: bool
     lines: dict[str, int]
+    failures: dict[str, str] = field(default_factory=dict)
 
 
 def isolate(kernel: Any, arguments: Sequence[Any]) -> WarpKernel:
@@ -76,6 +80,7 @@ def _isolate(original: Any) -> WarpKernel:
     kernel.module.options = original.module.options | {"enable_backward": False, "strip_hash": False}
     kernel.options = original.options | {"enable_backward": False}
     kernel.generic_parent, kernel.sig = None, ""
+    kernel.module.cpu_exec_id = next(_LOAD_NUMBERS)  # Warp would unload another module of the same name.
     kernel.module.defer_reference_scan = True
     kernel.module.register_kernel(kernel)
 
@@ -110,7 +115,7 @@ def _called(adjoint: Any, found: dict[Any, None]) -> dict[Any, None]:
 
 @functools.cache
 def for_host(own: WarpKernel, block_dim: int) -> HostCode:
-    with _compiler_messages(own.name):
+    with _compiler_messages(own, "cpu"):
         loaded = own.kernel.module.load("cpu", block_dim)
     hooks = loaded.get_kernel_hooks(own.kernel)
     return HostCode(digest(loaded.module_hash, block_dim), hooks.forward, loaded)
@@ -122,7 +127,7 @@ def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
     module = own.kernel.module
 
     def build() -> tuple[Binary, int]:
-        with tempfile.TemporaryDirectory() as directory, _compiler_messages(own.name):
+        with tempfile.TemporaryDirectory() as directory, _compiler_messages(own, "gpu"):
             module.options["block_dim"] = block_dim
             module.mark_modified()
             (path,) = wp.compile_aot_module(module, arch=arch, module_dir=Path(directory, "out"), use_ptx=True)
@@ -136,18 +141,28 @@ def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
 
 
 @contextlib.contextmanager
-def _compiler_messages(name: str) -> Iterator[None]:
-    """Warp's native compilers print their errors and raise only a code. Put the errors into the exception."""
+def _native_messages() -> Iterator[IO[str]]:
     sys.stderr.flush()
     with tempfile.TemporaryFile("w+") as log:
         original = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
-            yield
-        except Exception as error:
-            log.seek(0)
-            errors = [line.strip() for line in log if "error" in line]
-            raise Fault(f"Kernel '{name}' does not compile: {' '.join(errors[:3]) or error}") from error
+            yield log
         finally:
             os.dup2(original, 2)
             os.close(original)
+
+
+@contextlib.contextmanager
+def _compiler_messages(own: WarpKernel, side: str) -> Iterator[None]:
+    """Warp's native compilers print their errors and raise only a code. Put the errors into the exception."""
+    if side in own.failures:
+        raise Fault(own.failures[side])
+    with _native_messages() as log:
+        try:
+            yield
+        except Exception as error:
+            log.seek(0)
+            errors = " ".join(re.findall(r"error: .*", log.read())[:3]) or " ".join(str(error).split())
+            own.failures[side] = f"Kernel '{own.name}' does not compile: {errors}"
+            raise Fault(own.failures[side]) from error

@@ -1,0 +1,1 @@
+"""The built-in families, a folder each. `rigid` holds what the rigid-body ones share."""

@@ -1,0 +1,1 @@
+"""What the rigid-body families share: models, their states, constraint rows, and work within a block."""

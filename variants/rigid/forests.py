@@ -1,0 +1,41 @@
+"""Kinematic trees as MuJoCo numbers them, and a Hypothesis strategy that draws them."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+Tables = dict[str, np.ndarray]
+
+
+def tree_tables(parents: list[int], dofs: list[int]) -> Tables:
+    """The model's tables, from each body's parent and number of dofs. Body 0 is the world."""
+    root, last_dof, dof_parent, dof_body = [0], [-1], [], []
+    for body, (parent, count) in enumerate(zip(parents[1:], dofs[1:], strict=True), 1):
+        root.append(root[parent] or body)
+        last_dof.append(last_dof[parent])
+        for _ in range(count):
+            dof_parent.append(last_dof[body])
+            last_dof[body] = len(dof_body)
+            dof_body.append(body)
+    tables = {"body_parentid": parents, "body_rootid": root, "dof_bodyid": dof_body, "dof_parentid": dof_parent}
+    return {name: np.array(values, np.int32) for name, values in tables.items()}
+
+
+def subtree_ends(parents: np.ndarray) -> np.ndarray:
+    """Bodies are numbered depth first, so the subtree of b is the bodies from b up to, and without, its end."""
+    ends = np.arange(1, len(parents) + 1, dtype=np.int32)
+    for body in range(len(parents) - 1, 0, -1):
+        ends[parents[body]] = max(ends[parents[body]], ends[body])
+    return ends
+
+
+@st.composite
+def forests(draw: st.DrawFn, sizes: st.SearchStrategy[int], dofs: st.SearchStrategy[int]) -> Tables:
+    """Each body hangs from the one before it or from an ancestor of that. Bodies without dofs are welded or static."""
+    count = draw(sizes)
+    climbs = draw(st.lists(st.sampled_from([0, 0, 0, 1, 2, 99]), min_size=count - 1, max_size=count - 1))
+    parents = [0]
+    for parent, climb in enumerate(climbs):
+        for _ in range(climb):
+            parent = parents[parent]
+        parents.append(parent)
+    return tree_tables(parents, [0, *draw(st.lists(dofs, min_size=count - 1, max_size=count - 1))])
