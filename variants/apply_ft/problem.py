@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lab import Batch, Family
 from lab.errors import UsageError
 from variants.rigid import rollouts
-from variants.rigid.admission import require, within
+from variants.admission import require, within
 from variants.rigid.forests import forests, subtree_ends, tree_tables
 
 TABLES = ("body_parentid", "body_rootid", "dof_bodyid", "dof_parentid")

@@ -1,0 +1,5 @@
+"""Tests the timing itself."""
+
+from variants.calibration.problem import family
+
+__all__ = ["family"]
