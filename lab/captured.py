@@ -85,7 +85,9 @@ def _match_shape(name: str, shape: tuple[int, ...], spec: str, sizes: dict[str, 
             raise ValueError(f"'{name}' has shape {shape}, but axis {axis} must have length {label}.")
         wanted, source = sizes.setdefault(label, (length, name))
         if label != "_" and length != wanted:
-            raise ValueError(f"'{name}' has shape {shape}, but axis {axis} must have length {wanted}, as in '{source}'.")
+            raise ValueError(
+                f"'{name}' has shape {shape}, but axis {axis} must have length {wanted}, as in '{source}'."
+            )
 
 
 def _converted(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:

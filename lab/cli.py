@@ -28,16 +28,22 @@ app = typer.Typer(
 
 Targets = Annotated[
     list[str] | None,
-    Argument(metavar="[TARGET]...", help="Built-in experiments, or .toml, .py or .zip files. Default: every built-in one."),
+    Argument(
+        metavar="[TARGET]...", help="Built-in experiments, or .toml, .py or .zip files. Default: every built-in one."
+    ),
 ]
-Devices = Annotated[list[str] | None, Option("--device", metavar="A,B", help="cuda, cuda:N, cpu, ptx. Default: the best.")]
+Devices = Annotated[
+    list[str] | None, Option("--device", metavar="A,B", help="cuda, cuda:N, cpu, ptx. Default: the best.")
+]
 Variants = Annotated[list[str] | None, Option("--variants", metavar="A,B", help="Only these, and the baseline.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="AXIS=V,V", help="Replace an axis on every device.")]
 Inputs = Annotated[Path | None, Option(metavar="FILE.npz", help="Replay saved arrays in place of made ones.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder under reports/.")]
 Timeout = Annotated[float, Option(metavar="SECONDS", min=0.001, help="For each case, compilation aside.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with --out: redo only what is missing, failed or changed.")]
-Arch = Annotated[int | None, Option(metavar="SM", help="The architecture that ptx executes. Default: the GPU's, or 90.")]
+Arch = Annotated[
+    int | None, Option(metavar="SM", help="The architecture that ptx executes. Default: the GPU's, or 90.")
+]
 _TIMEOUT = 300.0
 
 
@@ -81,7 +87,9 @@ def _finish(store: "Store", console: "Console", draw: bool = True) -> int:
 
 
 @app.command("list")
-def list_(targets: Annotated[list[str] | None, Argument(metavar="[TARGET]...", help="Show these targets' axes.")] = None) -> None:
+def list_(
+    targets: Annotated[list[str] | None, Argument(metavar="[TARGET]...", help="Show these targets' axes.")] = None,
+) -> None:
     """Show families, variants and experiments, and which devices and profilers are usable."""
     from lab import listing
     from lab.report.terminal import show
@@ -106,7 +114,9 @@ def run(
     from lab.run import runner
 
     selection, console = _selection(variants, settings, inputs), _console()
-    request = runner.Request(targets or [], selection, _split(device), out, resume, timeout, arch, _command(), for_profile)
+    request = runner.Request(
+        targets or [], selection, _split(device), out, resume, timeout, arch, _command(), for_profile
+    )
     raise typer.Exit(_finish(runner.run(request, console), console, draw=not for_profile))
 
 
@@ -129,7 +139,9 @@ def check(
 @app.command()
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Result folders. Several are set side by side.")],
-    out: Annotated[Path | None, Option(metavar="DIR", help="Default: in place for one folder, else under reports/.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Default: in place for one folder, else under reports/.")
+    ] = None,
 ) -> None:
     """Draw the report again from stored results."""
     from lab.report.write import merged
@@ -151,8 +163,12 @@ def report(
 def compare(
     old: Annotated[Path, Argument(help="The result folder before the change.")],
     new: Annotated[Path, Argument(help="The one after it.")],
-    threshold: Annotated[float, Option(min=0, metavar="SHARE", help="Slowdown allowed beyond the drift between runs.")] = 0.05,
-    count_threshold: Annotated[float, Option(min=0, metavar="SHARE", help="Growth allowed in counts, registers and spills.")] = 0.05,
+    threshold: Annotated[
+        float, Option(min=0, metavar="SHARE", help="Slowdown allowed beyond the drift between runs.")
+    ] = 0.05,
+    count_threshold: Annotated[
+        float, Option(min=0, metavar="SHARE", help="Growth allowed in counts, registers and spills.")
+    ] = 0.05,
 ) -> None:
     """Print a Markdown comment on what changed, and exit with 1 on a regression."""
     from lab import compare as gate
@@ -168,7 +184,9 @@ def compare(
 def profile(
     targets: Targets = None,
     tool: Annotated[Tool | None, Option(help="nsys for a timeline, ncu for counters.")] = None,
-    export: Annotated[Path | None, Option("--import", metavar="FILE", help="Print an existing export, and run nothing.")] = None,
+    export: Annotated[
+        Path | None, Option("--import", metavar="FILE", help="Print an existing export, and run nothing.")
+    ] = None,
     device: Devices = None,
     variants: Variants = None,
     settings: Settings = None,
@@ -215,7 +233,11 @@ def pack(
 
     manifest, console = write_pack(targets or [], _selection(variants, settings, inputs), arch, out), _console()
     cases = [(study.experiment.name, case) for study in manifest.studies for case in study.cases]
-    absent = {(name, c.variant): ("failed" if c.failed else "skipped", c.failed or c.skipped) for name, c in cases if not c.program}
+    absent = {
+        (name, c.variant): ("failed" if c.failed else "skipped", c.failed or c.skipped)
+        for name, c in cases
+        if not c.program
+    }
     for (name, variant), (status, reason) in absent.items():
         console.print(status_text(status).append(f" {name} {variant}: {reason}"), soft_wrap=True)
     plans = sum(case.program is not None for _, case in cases)

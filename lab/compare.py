@@ -44,13 +44,17 @@ def compare(old: Results, new: Results, threshold: float, count_threshold: float
         if _compare_status(earlier, case, found):
             if earlier.code == case.code and not case.calls_python:
                 found.identical.append(_name(case))
-            if [k.arch for k in earlier.kernels[:1]] == [k.arch for k in case.kernels[:1]] or not (earlier.kernels and case.kernels):
+            if [k.arch for k in earlier.kernels[:1]] == [k.arch for k in case.kernels[:1]] or not (
+                earlier.kernels and case.kernels
+            ):
                 _compare_exactly(earlier, case, count_threshold, found)
             else:
                 found.remarks.append("Counts and registers for different architectures are not compared.")
             machines = old.devices[earlier.device].name, new.devices[case.device].name
             if earlier.timing and case.timing and machines[0] != machines[1]:
-                found.remarks.append(f"Times on {case.device} are not compared: the hardware differs ({' against '.join(machines)}).")
+                found.remarks.append(
+                    f"Times on {case.device} are not compared: the hardware differs ({' against '.join(machines)})."
+                )
             elif earlier.timing and case.timing:
                 _compare_times(earlier, case, earlier.timing, case.timing, threshold, found)
     found.unmatched += [[_name(case), "only in old", case.status] for key, case in before.items() if key not in after]
@@ -77,7 +81,9 @@ def _compare_status(old: Case, new: Case, found: Comparison) -> bool:
     elif new.status != old.status:
         (found.improvements if new.status == "ok" else found.changes).append(row)
     elif old.deterministic is not False and new.deterministic is False:
-        found.regressions.append([_name(new), "newly non-deterministic", "deterministic" if old.deterministic else "untested", "not"])
+        found.regressions.append(
+            [_name(new), "newly non-deterministic", "deterministic" if old.deterministic else "untested", "not"]
+        )
     elif old.deterministic is False and new.deterministic:
         found.improvements.append([_name(new), "newly deterministic", "not", "deterministic"])
     return old.status == new.status == "ok"
@@ -87,8 +93,16 @@ def _compare_exactly(old: Case, new: Case, threshold: float, found: Comparison) 
     for metric in _EXACT:
         a, b = figure(old, metric), figure(new, metric)
         if a is not None and b is not None and a != b:
-            kind = found.regressions if b > a * (1 + threshold) else found.improvements if a > b * (1 + threshold) else found.changes
-            kind.append([_name(new), metric.replace("_", " ") + (f", {times(b / a)}" if a else ""), number(a), number(b)])
+            kind = (
+                found.regressions
+                if b > a * (1 + threshold)
+                else found.improvements
+                if a > b * (1 + threshold)
+                else found.changes
+            )
+            kind.append(
+                [_name(new), metric.replace("_", " ") + (f", {times(b / a)}" if a else ""), number(a), number(b)]
+            )
 
 
 def _compare_times(old: Case, new: Case, before: Timing, after: Timing, threshold: float, found: Comparison) -> None:
@@ -120,14 +134,20 @@ def comment(found: Comparison, threshold: float, count_threshold: float) -> list
         *dict.fromkeys(found.remarks),
     ]
     if found.identical:
-        which = "all of them" if len(found.identical) == found.matched else f"{len(found.identical)}: {listed(found.identical, 3)}"
+        which = (
+            "all of them"
+            if len(found.identical) == found.matched
+            else f"{len(found.identical)}: {listed(found.identical, 3)}"
+        )
         remarks.insert(1, f"The compiled code is identical (same code as before) in {which}.")
     header = ["case", "what", "old", "new"]
     return [
         Heading(2, f"Kernel lab: {title}"),
         Bullets(remarks),
         *section("Regressions", Table(header, found.regressions)),
-        *section("Noisy", Table(header, found.noisy), lead="These are not regressions, but their times cannot be trusted."),
+        *section(
+            "Noisy", Table(header, found.noisy), lead="These are not regressions, but their times cannot be trusted."
+        ),
         *section("Improvements", Table(header, found.improvements)),
         *section("Other changes", Table(header, found.changes, fold="Within the threshold, or no worse than before")),
         *section("Not compared", Table(["case", "found", "status"], found.unmatched)),

@@ -39,11 +39,9 @@ class Policy(Struct, forbid_unknown_fields=True):
     deterministic: bool = False
 
 
-class Published(Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """Somebody else's finding: `variant` over `against` in `metric` was `ratio`, at the points that match `where`."""
+class Ratio(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """`metric` of `variant` over that of `against`, at the points that match `where`. Without `ratio`: no gain."""
 
-    source: str
-    finding: str
     variant: Value
     against: Value
     ratio: Annotated[float, Meta(gt=0)] | None = None
@@ -51,6 +49,14 @@ class Published(Struct, forbid_unknown_fields=True, omit_defaults=True):
     where: Point = {}
     crossover: str | None = None
     per_multiprocessor: int | None = None
+
+
+class Published(Struct, forbid_unknown_fields=True):
+    """Somebody else's finding."""
+
+    source: str
+    finding: str
+    ratios: list[Ratio] = []
 
 
 class Goal(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -83,6 +89,10 @@ class Experiment(Struct, forbid_unknown_fields=True):
     published: list[Published] = []
     target: list[Goal] = []
 
+    @property
+    def ratios(self) -> list[Ratio]:
+        return [ratio for published in self.published for ratio in published.ratios]
+
 
 def read_experiment(path: Path) -> Experiment:
     try:
@@ -92,7 +102,9 @@ def read_experiment(path: Path) -> Experiment:
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"{path}: {error}") from error
     if isinstance(table.get("format"), int) and table["format"] > FORMAT:
-        raise UsageError(f"{path} has format {table['format']}, and this release reads up to {FORMAT}. Upgrade the lab.")
+        raise UsageError(
+            f"{path} has format {table['format']}, and this release reads up to {FORMAT}. Upgrade the lab."
+        )
     for key in table.keys() - set(Experiment.__struct_fields__):
         raise UsageError(f"{locate(path, key)}: {unknown('key', key, Experiment.__struct_fields__)}")
     try:

@@ -16,7 +16,9 @@ def overview() -> list[Block]:
     for tool, gives in (("nsys", "calls and time per kernel"), ("ncu", "hardware counters")):
         needs_gpu = "imports only: profiling needs a GPU" if tool == "ncu" and why_not("cuda") else "yes"
         usable.append([tool, gives, needs_gpu if tools.find(tool) else f"no: it is not on PATH. {tools.REMEDY}"])
-    usable.append(["peers", "the mjwarp variants", "yes" if installed("mujoco_warp") else "no: install the extra `peers`."])
+    usable.append(
+        ["peers", "the mjwarp variants", "yes" if installed("mujoco_warp") else "no: install the extra `peers`."]
+    )
     return [
         Table(["family", "variants"], families),
         Table(["experiment", "question"], experiments),
@@ -32,7 +34,12 @@ def contents(targets: list[str]) -> list[Block]:
     with Workers() as workers:
         studies = studies_of(targets, Selection(), workers)
     rows = [
-        [s.experiment.name, s.family.name, ", ".join(s.family.variants), ", ".join(f"{a}={v}" for a, v in s.defaults.items())]
+        [
+            s.experiment.name,
+            s.family.name,
+            ", ".join(s.family.variants),
+            ", ".join(f"{a}={v}" for a, v in s.defaults.items()),
+        ]
         for s in studies
     ]
     return [Table(["experiment", "family", "variants", "axes and their defaults"], rows)]

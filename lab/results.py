@@ -55,7 +55,7 @@ class Profiled(Struct, omit_defaults=True):
 
 
 class Case(Struct, omit_defaults=True):
-    """One variant on one device at one point. 
+    """One variant on one device at one point.
 
     Of the hashes, `code` covers the kernels, `plan` also their launches and inputs, and `key` all that matters.
     """

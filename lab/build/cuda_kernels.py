@@ -44,7 +44,9 @@ def compile_kernel(kernel: CudaKernel, folder: Path, arch: int) -> tuple[Binary,
         paths = [f"-I{directory}" for directory in (*folders, toolkit.headers())]
         options = [f"--gpu-architecture=compute_{arch}", *paths, *kernel.options]
         ptx, symbol = toolkit.compile_cuda(text, path.name, kernel.name, options)
-        return assemble(kernel.name, symbol, ptx, arch, tuple(o for o in kernel.options if o.startswith(_PTXAS_OPTIONS)))
+        return assemble(
+            kernel.name, symbol, ptx, arch, tuple(o for o in kernel.options if o.startswith(_PTXAS_OPTIONS))
+        )
 
     key = digest(text, list(headers.values()), kernel.name, tuple(kernel.options), arch, toolkit.version())
     lines = {unit_name(file): count_lines(source) for file, source in ({path: text} | headers).items()}

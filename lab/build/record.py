@@ -30,8 +30,7 @@ def record(step: Record, plan: Plan) -> list[Step]:
     recorder = _Recorder(plan, getattr(step.function, "__name__", "the function"))
     annotations = [p.annotation for p in inspect.signature(step.function).parameters.values()]
     arguments = [
-        recorder.stand_in(value, annotations[i] if i < len(annotations) else None)
-        for i, value in enumerate(step.args)
+        recorder.stand_in(value, annotations[i] if i < len(annotations) else None) for i, value in enumerate(step.args)
     ]
     with recorder.intercepting(step.function):
         step.function(*arguments)

@@ -72,7 +72,9 @@ def _isolate(original: Any) -> WarpKernel:
     name = kernel_name(original)
     options = original.module.options | original.options
     if options["deterministic"] != wp.DeterministicMode.NOT_GUARANTEED:
-        raise Unsupported(f"Kernel '{name}' uses a deterministic mode, which needs Warp's runtime. Launch it in a Call.")
+        raise Unsupported(
+            f"Kernel '{name}' uses a deterministic mode, which needs Warp's runtime. Launch it in a Call."
+        )
     if options.get("cluster_dim", 1) != 1:
         raise Unsupported(f"Kernel '{name}' uses thread block clusters. Launch it in a Call.")
     kernel = copy.copy(original)

@@ -80,7 +80,9 @@ class _OnHost(Loaded):
             return functools.partial(self.program.host_code[op.code].function, *blocks)
         if isinstance(op, FillOp):
             if len(set(op.pattern)) == 1:
-                return functools.partial(ctypes.memset, self.addresses[op.storage] + op.offset, op.pattern[0], op.nbytes)
+                return functools.partial(
+                    ctypes.memset, self.addresses[op.storage] + op.offset, op.pattern[0], op.nbytes
+                )
             item = f"u{len(op.pattern)}" if len(op.pattern) in (2, 4, 8) else f"V{len(op.pattern)}"
             span = self.read(op.storage, op.offset, op.nbytes).view(item)
             return functools.partial(np.copyto, span, np.frombuffer(op.pattern, item))

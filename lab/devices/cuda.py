@@ -45,7 +45,9 @@ class Cuda(Device):
             try:
                 self.pool[key] = block = cupy.cuda.alloc(size + 2 * GUARD_BYTES)
             except cupy.cuda.memory.OutOfMemoryError as error:
-                raise UsageError(f"This size does not fit in the GPU's memory ({error}). Choose a smaller one.") from error
+                raise UsageError(
+                    f"This size does not fit in the GPU's memory ({error}). Choose a smaller one."
+                ) from error
             self.stream.fill(block.ptr, size + 2 * GUARD_BYTES, bytes([GUARD]))()
         return self.pool[key] + GUARD_BYTES
 
@@ -160,7 +162,12 @@ class _OnGpu(Loaded):
             pair = [_in_turn(preparation), together(work)]
             if apart:
                 return lambda: median(self.stream.times(pair * _RUNS_APART)[1::2])
-            runs = int(min(max(_SAMPLE_US / max(self.stream.times(pair * 2)[-1], 1), 1), max(_MOST_NODES // max(len(work), 1), 1)))
+            runs = int(
+                min(
+                    max(_SAMPLE_US / max(self.stream.times(pair * 2)[-1], 1), 1),
+                    max(_MOST_NODES // max(len(work), 1), 1),
+                )
+            )
             replay = together(work * runs)
             return lambda: self.stream.times([pair[1], replay])[1] / runs  # The first run warms the caches.
 

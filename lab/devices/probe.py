@@ -41,7 +41,9 @@ def _gpu_problem(ordinal: int) -> str | None:
     driver.cuDriverGetVersion(ctypes.byref(version))
     if version.value < DRIVER_NEEDED:
         found = f"{version.value // 1000}.{version.value % 1000 // 10}"
-        return f"The NVIDIA driver is too old: it supports CUDA {found}, and the kernels need 13.0. Install R580 or later."
+        return (
+            f"The NVIDIA driver is too old: it supports CUDA {found}, and the kernels need 13.0. Install R580 or later."
+        )
     status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     if status not in (0, _NO_DEVICE):
         return f"The NVIDIA driver does not start (error {status}). See what nvidia-smi says."

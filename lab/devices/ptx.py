@@ -29,7 +29,10 @@ Words = list[tuple[Region, np.ndarray, np.ndarray]]
 def fingerprint() -> str:
     """Stands for the code that decides what a cached check or count would be."""
     root = Path(lab.__file__).parent
-    files = [*sorted(root.glob("ptx/*.py")), *(root / f for f in ("devices/ptx.py", "devices/base.py", "measure/check.py"))]
+    files = [
+        *sorted(root.glob("ptx/*.py")),
+        *(root / f for f in ("devices/ptx.py", "devices/base.py", "measure/check.py")),
+    ]
     return digest(*(file.read_bytes() for file in files))
 
 
@@ -40,7 +43,9 @@ class Ptx(Device):
     def load(self, program: Program) -> "Lockstep":
         for binary in program.binaries.values():
             if binary.ptx is None:
-                raise Unsupported(f"Kernel '{binary.figures.name}' is a cubin. Put its .ptx file beside it, or use a GPU.")
+                raise Unsupported(
+                    f"Kernel '{binary.figures.name}' is a cubin. Put its .ptx file beside it, or use a GPU."
+                )
         return Lockstep(program)
 
     def hardware(self) -> Hardware:

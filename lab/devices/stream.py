@@ -31,7 +31,9 @@ class Stream:
         threads = 256 if name == "fill" else 1
         return self.kernel(driver.moduleGetFunction(self.helpers, name), (blocks, 1, 1), threads, 0, parameters)
 
-    def kernel(self, function: int, grid: Sequence[int], block: int, shared_bytes: int, parameters: list[bytes]) -> Work:
+    def kernel(
+        self, function: int, grid: Sequence[int], block: int, shared_bytes: int, parameters: list[bytes]
+    ) -> Work:
         held = [ctypes.create_string_buffer(data) for data in parameters]
         pointers = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))
 

@@ -45,7 +45,9 @@ def examples_of(family: Family, fixed: Point) -> st.SearchStrategy[Example]:
         strategy = family.strategy if isinstance(family.strategy, st.SearchStrategy) else family.strategy()
         return strategy.map(lambda made: ({}, made))
     drawn = {
-        axis: st.integers(1, value) if type(value) is int and value > 1 and axis not in fixed else st.just(fixed.get(axis, value))
+        axis: st.integers(1, value)
+        if type(value) is int and value > 1 and axis not in fixed
+        else st.just(fixed.get(axis, value))
         for axis, value in axes.items()
     }
 
@@ -88,7 +90,9 @@ def check_variant(
 
     phases = Phase.generate, Phase.shrink
 
-    @settings(max_examples=examples, derandomize=True, deadline=None, phases=phases, suppress_health_check=list(HealthCheck))
+    @settings(
+        max_examples=examples, derandomize=True, deadline=None, phases=phases, suppress_health_check=list(HealthCheck)
+    )
     @given(examples_of(family, fixed))
     def holds(example: Example) -> None:
         nonlocal attempts

@@ -31,7 +31,9 @@ def grouped(launches: Iterable[Launched], key: Callable[[Launched], K]) -> dict[
     for launch in launches:
         groups.setdefault(key(launch), []).append(launch)
     return {
-        name: Launched(same[0].kernel, combined([each.metrics for each in same]), same[0].ranges, sum(each.calls for each in same))
+        name: Launched(
+            same[0].kernel, combined([each.metrics for each in same]), same[0].ranges, sum(each.calls for each in same)
+        )
         for name, same in groups.items()
     }
 
@@ -39,16 +41,26 @@ def grouped(launches: Iterable[Launched], key: Callable[[Launched], K]) -> dict[
 def describe_export(path: Path) -> list[Block]:
     kernels = list(grouped(read_export(path), lambda launch: (launch.kernel, *launch.ranges)).values())
     if not kernels:
-        raise UsageError(f"{path} holds no kernels. Export with `ncu --csv` or `nsys stats -f csv`, and check the NVTX filter.")
+        raise UsageError(
+            f"{path} holds no kernels. Export with `ncu --csv` or `nsys stats -f csv`, and check the NVTX filter."
+        )
     if all(kernel.metrics.keys() <= {"duration_us"} for kernel in kernels):
         rows = [[_place(k), k.kernel[:100], number(k.calls), _precise(k.metrics.get("duration_us"))] for k in kernels]
         return [Heading(2, path.name), Table(["range", "kernel", "calls", "µs in all"], rows)]
     blocks: list[Block] = []
     for kernel in kernels:
-        rows = [["calls", number(kernel.calls)], *([LABELS[name], _precise(value)] for name, value in kernel.metrics.items())]
+        rows = [
+            ["calls", number(kernel.calls)],
+            *([LABELS[name], _precise(value)] for name, value in kernel.metrics.items()),
+        ]
         if kernel.metrics.get("load_requests") and "load_sectors" in kernel.metrics:
-            rows.append(["load sectors per request", _precise(kernel.metrics["load_sectors"] / kernel.metrics["load_requests"])])
-        blocks += [Heading(2, " > ".join(filter(None, [_place(kernel), kernel.kernel]))), Table(["quantity", "value"], rows)]
+            rows.append(
+                ["load sectors per request", _precise(kernel.metrics["load_sectors"] / kernel.metrics["load_requests"])]
+            )
+        blocks += [
+            Heading(2, " > ".join(filter(None, [_place(kernel), kernel.kernel]))),
+            Table(["quantity", "value"], rows),
+        ]
     return blocks
 
 

@@ -11,7 +11,10 @@ QUANTITIES = {
     "threads_per_warp": ("threads per warp", "smsp__thread_inst_executed_per_inst_executed.ratio"),
     "warp_instructions": ("warp instructions", "smsp__inst_executed.sum"),
     "eligible": ("eligible cycles %", "smsp__issue_active.avg.pct_of_peak_sustained_active"),
-    "no_instruction": ("no-instruction stalls", "smsp__average_warps_issue_stalled_no_instruction_per_issue_active.ratio"),
+    "no_instruction": (
+        "no-instruction stalls",
+        "smsp__average_warps_issue_stalled_no_instruction_per_issue_active.ratio",
+    ),
     "occupancy": ("occupancy %", "sm__warps_active.avg.pct_of_peak_sustained_active"),
     "load_sectors": ("load sectors", _GLOBAL.format("sectors", "ld")),
     "load_requests": ("load requests", _GLOBAL.format("requests", "ld")),
@@ -32,7 +35,10 @@ ALTERNATIVES = {
     "eligible": [["One or More Eligible"], ["smsp__issue_active.avg.pct"]],
     "occupancy": [["Achieved Occupancy"]],
     "registers": [["Registers Per Thread"]],
-    "dram_bytes": [["dram__bytes_read.sum", "dram__bytes_write.sum"], ["dram__bytes_op_read.sum", "dram__bytes_op_write.sum"]],
+    "dram_bytes": [
+        ["dram__bytes_read.sum", "dram__bytes_write.sum"],
+        ["dram__bytes_op_read.sum", "dram__bytes_op_write.sum"],
+    ],
 }
 _WEIGHTS = {"threads_per_warp": "warp_instructions", "no_instruction": "warp_instructions"}
 _WEIGHTS |= {"eligible": "duration_us", "occupancy": "duration_us"}

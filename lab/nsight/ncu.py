@@ -41,8 +41,13 @@ def read_csv(source: str, text: str) -> list[Launched]:
         else:
             cells |= {name: (value, units[name]) for name, value in row.items() if "__" in name}
     # Attributes of the device are printed as they come, whatever the locale.
-    numbers = Numbers(source, (v for _, c in launches.values() for name, (v, _) in c.items() if not name.startswith("device__")))
-    return [Launched(row.get("kernel name", ""), _quantities(cells, numbers), _ranges(row)) for row, cells in launches.values()]
+    numbers = Numbers(
+        source, (v for _, c in launches.values() for name, (v, _) in c.items() if not name.startswith("device__"))
+    )
+    return [
+        Launched(row.get("kernel name", ""), _quantities(cells, numbers), _ranges(row))
+        for row, cells in launches.values()
+    ]
 
 
 def _quantities(cells: Cells, numbers: Numbers) -> dict[str, float]:

@@ -65,7 +65,9 @@ def _nested(events: list[tuple]) -> dict[int, list[Range]]:
             stack = open_ranges[thread]
             while stack and stack[-1][1] < end:
                 stack.pop()
-            stack.append((start, end, [*(stack[-1][2] if stack else []), (domains.get((thread >> 24, domain), ""), text)]))
+            stack.append(
+                (start, end, [*(stack[-1][2] if stack else []), (domains.get((thread >> 24, domain), ""), text)])
+            )
             ranges[thread].append(stack[-1])
     return ranges
 

@@ -29,7 +29,11 @@ class Numbers:
         if not _NUMERIC.fullmatch(text):
             return None
         marks = self.marks or _CONVENTIONS
-        readings = {float(re.sub(rf"[^\deE+{mark}-]", "", text).replace(",", ".")) for mark in marks if _CONVENTIONS[mark].fullmatch(text)}
+        readings = {
+            float(re.sub(rf"[^\deE+{mark}-]", "", text).replace(",", "."))
+            for mark in marks
+            if _CONVENTIONS[mark].fullmatch(text)
+        }
         if len(readings) != 1:
             raise UsageError(
                 f"{self.source}: the number '{text}' is ambiguous, since the file does not show which locale wrote it. "

@@ -48,7 +48,9 @@ def vet(tool: str, request: Request) -> list[str]:
     if tool == "ncu":
         devices = [device for device in devices if device != "cpu"]
         if not devices:
-            raise UsageError(f"ncu needs a GPU. {why_not('cuda') or 'Pass --device cuda.'} --tool nsys also traces a cpu run.")
+            raise UsageError(
+                f"ncu needs a GPU. {why_not('cuda') or 'Pass --device cuda.'} --tool nsys also traces a cpu run."
+            )
     if not devices:
         raise UsageError("The ptx device has nothing to profile. Pass --device cuda or --device cpu.")
     return devices
@@ -73,7 +75,9 @@ def profile(tool: str, request: Request, devices: list[str], store: Store, conso
     launches = [launch for report in sorted(folder.glob("*-rep")) for launch in read_export(report)]
     profiled = attribute(tool, launches, cases, store)
     if not profiled:
-        raise UsageError(f"{tool} captured no kernels. See that a case is ok, and that the tool supports this GPU and driver. {kept}")
+        raise UsageError(
+            f"{tool} captured no kernels. See that a case is ok, and that the tool supports this GPU and driver. {kept}"
+        )
     store.add(profiled)
     console.print(f"{tool} profiled {len(profiled)} cases. Its own reports are in {folder}.", soft_wrap=True)
 
@@ -107,6 +111,8 @@ def attribute(tool: str, launches: Sequence[Launched], cases: Sequence[Case], st
         if steps := [(step, each) for step, each in steps if each.kernel != HOST_RANGE or case.kind == "cpu"]:
             case = store.rows.get(case.identity, case)
             others = [entry for entry in case.profile if entry.tool != tool]
-            case.profile = others + [Profiled(tool, step, each.kernel, each.calls, each.metrics) for step, each in steps]
+            case.profile = others + [
+                Profiled(tool, step, each.kernel, each.calls, each.metrics) for step, each in steps
+            ]
             profiled.append(case)
     return profiled

@@ -111,7 +111,17 @@ class _Versioned(Struct):
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, msgspec.DecodeError) as error:
+    except (
+        OSError,
+        EOFError,
+        KeyError,
+        ValueError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        msgspec.DecodeError,
+    ) as error:
         raise UsageError(f"{path} is damaged, or is not a pack ({error}). Copy it or make it again.") from error
 
 
@@ -125,7 +135,9 @@ def read_manifest(path: Path) -> Manifest:
 
 def vet_pack_device(path: str, manifest: Manifest, arch: int) -> None:
     if not runs_on(manifest.arch, arch):
-        raise UsageError(f"{path} is built for sm_{manifest.arch}, and this GPU is sm_{arch}. Pack it with --arch {arch}.")
+        raise UsageError(
+            f"{path} is built for sm_{manifest.arch}, and this GPU is sm_{arch}. Pack it with --arch {arch}."
+        )
 
 
 def without_wave(axes: Point) -> Point:

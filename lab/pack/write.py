@@ -55,7 +55,11 @@ class _Parcel:
     def add(self, problem: Problem, program: Program) -> None:
         outputs = {
             name: packs.PackedOutput(
-                o.shape, o.dtype.str, o.tolerance, self.data(o.expected), None if o.allowance is None else self.array(o.allowance)
+                o.shape,
+                o.dtype.str,
+                o.tolerance,
+                self.data(o.expected),
+                None if o.allowance is None else self.array(o.allowance),
             )
             for name, o in problem.outputs.items()
             if o.expected
@@ -90,7 +94,9 @@ def _build(task: Task) -> Iterator[_Parcel]:
             with WATCH.on(number, task.options.timeout):
                 program = supply.program_of(task, member, problem, Target("cuda", task.options.arch))
                 if program.calls_python:
-                    raise Unsupported("It has a Call step, which needs Python and perhaps Warp's runtime. A pack is data.")
+                    raise Unsupported(
+                        "It has a Call step, which needs Python and perhaps Warp's runtime. A pack is data."
+                    )
                 problem = supply.answered(supply.family_of(task), problem, member.variant, "cpu", task.options.arch)
             parcel.add(problem, program)
         except UsageError:

@@ -37,7 +37,15 @@ def shuffle(form: Form, operands: Operands) -> Action:
         segment = c >> 8 & 31
         lowest = lane & segment
         limit = lowest | c & 31 & ~segment
-        source = lowest | b & ~segment if mode == "idx" else lane ^ b if mode == "bfly" else lane - b if mode == "up" else lane + b
+        source = (
+            lowest | b & ~segment
+            if mode == "idx"
+            else lane ^ b
+            if mode == "bfly"
+            else lane - b
+            if mode == "up"
+            else lane + b
+        )
         valid = source >= limit if mode == "up" else source <= limit
         table, row = _by_warp(group, value(group))
         for write, result in zip(writers, (table[row, np.where(valid, source, lane)], valid), strict=False):
@@ -48,7 +56,10 @@ def shuffle(form: Form, operands: Operands) -> Action:
 
 def vote(form: Form, operands: Operands) -> Action:
     mode, members = form.need("all", "any", "uni", "ballot"), _members(form, operands)
-    write, read = operands.writer(form.instruction.operands[0], form.type), operands.reader(form.instruction.operands[1], PRED)
+    write, read = (
+        operands.writer(form.instruction.operands[0], form.type),
+        operands.reader(form.instruction.operands[1], PRED),
+    )
 
     def action(group: Group) -> None:
         threads, mask = group.threads, members(group)
@@ -68,7 +79,9 @@ def match(form: Form, operands: Operands) -> Action:
         values, mask = group.spread(read(group)), members(group)
         table, row = _by_warp(group, values)
         same = ((table[row] == values[:, None]) @ _BITS) & mask
-        for write, result in zip(writers, (same if mode == "any" else same * (same == mask), same == mask), strict=False):
+        for write, result in zip(
+            writers, (same if mode == "any" else same * (same == mask), same == mask), strict=False
+        ):
             write(group, result)
 
     return action
@@ -78,7 +91,9 @@ def reduce(form: Form, operands: Operands) -> Action:
     update, members = UPDATES[form.need("add", "min", "max", "and", "or", "xor")], _members(form, operands)
     kind, given = form.type if form.type.kind != "f" else form.refuse(), form.instruction.operands
     write, read = operands.writer(given[0], kind), operands.reader(given[1], kind)
-    neutral = {np.minimum: np.iinfo(kind).max, np.maximum: np.iinfo(kind).min, np.bitwise_and: 0xFFFFFFFF}.get(update, 0)
+    neutral = {np.minimum: np.iinfo(kind).max, np.maximum: np.iinfo(kind).min, np.bitwise_and: 0xFFFFFFFF}.get(
+        update, 0
+    )
 
     def action(group: Group) -> None:
         table, row = _by_warp(group, read(group))

@@ -172,7 +172,9 @@ def _permute(form: Form) -> Rule:
 @rule("lop3", INTEGER)
 def _truth_table(form: Form) -> Rule:
     def function(a: Array, b: Array, c: Array, table: Array) -> Array:
-        terms = ((a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) & -(table >> n & 1) for n in range(8))
+        terms = (
+            (a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) & -(table >> n & 1) for n in range(8)
+        )
         return np.bitwise_or.reduce(list(terms))
 
     return uniform(form, function, 4)

@@ -100,7 +100,9 @@ def launch(
 
 def _initial_registers(kernel: Kernel, memory: Memory) -> dict[str, Array]:
     """Poison, except that the name of a module's variable holds its address."""
-    poison = {kind: np.array([memory.poison * 0x100000001], U64).astype(kind) for kind in TYPES.values() if kind.kind != "f"}
+    poison = {
+        kind: np.array([memory.poison * 0x100000001], U64).astype(kind) for kind in TYPES.values() if kind.kind != "f"
+    }
     registers = {name: poison[register_type(kernel.flat, name)] for name in kernel.registers}
     for name, variable in kernel.flat.globals.items():
         if (kernel, name) not in memory.named:
@@ -114,6 +116,8 @@ def _initial_registers(kernel: Kernel, memory: Memory) -> dict[str, Array]:
 def _initial_bytes(variable: Variable) -> Array:
     words = variable.initial.replace("{", " ").replace("}", " ").replace(",", " ").split()
     try:
-        return np.frombuffer(b"".join(literal(number(word), TYPES[variable.kind]).tobytes() for word in words), np.uint8)
+        return np.frombuffer(
+            b"".join(literal(number(word), TYPES[variable.kind]).tobytes() for word in words), np.uint8
+        )
     except ValueError:
         raise Unsupported(f"a variable that is initialised with addresses ({variable.name})") from None

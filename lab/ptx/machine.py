@@ -43,7 +43,6 @@ class Machine:
                 passing = self.attendance.may_pass(group, code)
                 _put(self.waiting, at, group.index[~passing])
                 group = Group(self.threads, group.index[passing])
-                self.attendance.excused[group.index] = False
             if group.size:
                 self._advance(group, at)
 
@@ -52,8 +51,8 @@ class Machine:
         _put(self.ready, at, index[~late])
         _put(self.postponed, at, index[late])
 
-    def _advance(self, group: Group, at: int) -> None:
-        """Run a group for as long as it stays together and nobody is behind it."""
+    def _advance(self, group: Group, at: int, once: bool = False) -> None:
+        """Run a group for as long as it stays together and nobody is behind it, or with `once`, for one block."""
         blocks, issued = self.kernel.code, 0
         while True:
             code = blocks[at]
@@ -66,7 +65,7 @@ class Machine:
             for latch in code.enters:
                 self.trips[latch] = 0
             yields = code.block.is_latch and self._count_trip(group, at)
-            splits = self.late is not None and bool(code.members or code.barrier)
+            splits = once or (self.late is not None and bool(code.members or code.barrier))
             routes = _routes(group, code)
             at = routes[0][0]
             if len(routes) > 1 or at == EXIT or yields or splits or (self.ready and at >= min(self.ready)):
@@ -99,14 +98,21 @@ class Machine:
         if self.postponed:
             self.ready, self.postponed = self.postponed, {}
             return True
-        stalled = {at: (Group(self.threads, _merged(parts)), self.kernel.code[at]) for at, parts in self.waiting.items()}
+        stalled = {
+            at: (Group(self.threads, _merged(parts)), self.kernel.code[at]) for at, parts in self.waiting.items()
+        }
         free = [at for at, pair in stalled.items() if self.attendance.may_pass(*pair).any()]
-        if stalled and not free and self.attendance.excuse(list(stalled.values())):
-            free = list(stalled)
-        if stalled and not free and not self.polling:
-            raise self.attendance.complaint(list(stalled.values()))
-        self.ready = {at: self.waiting.pop(at) for at in free}
-        if not free:
+        if free:
+            self.ready = {at: self.waiting.pop(at) for at in free}
+        elif stalled and (passing := self.attendance.met_apart(stalled)):
+            for at, met in passing.items():
+                index = _merged(self.waiting.pop(at))
+                _put(self.waiting, at, index[~met])
+                self._advance(Group(self.threads, index[met]), at, once=True)
+            return bool(self.ready) or self._wake()
+        elif stalled and not self.polling:
+            raise self.attendance.complaint(stalled)
+        else:
             self.ready, self.polling = self.polling, {}
         return bool(self.ready)
 

@@ -75,7 +75,9 @@ class Memory:
             if self.tally:
                 self.tally.access(kind, size, group, region, offsets)
         else:
-            offsets = offsets + region.stride * (group.index if region.space == "local" else group.threads.block[group.index])
+            offsets = offsets + region.stride * (
+                group.index if region.space == "local" else group.threads.block[group.index]
+            )
         return region, offsets
 
 
@@ -90,5 +92,7 @@ _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 def _complaint(kind: str, size: int, group: Group, region: Region, offsets: Array) -> str:
     outside = (offsets < 0) | (offsets > region.size - size)
     at = np.argmax(outside if outside.any() else offsets % size != 0)
-    what = f"{group.threads.describe(group.index[at])} {_VERBS[kind]} {size} bytes at byte {offsets[at]} of {region.name}"
+    what = (
+        f"{group.threads.describe(group.index[at])} {_VERBS[kind]} {size} bytes at byte {offsets[at]} of {region.name}"
+    )
     return f"out of bounds: {what}, which has {region.size} bytes" if outside.any() else f"misaligned: {what}"

@@ -84,7 +84,9 @@ class Module:
 
 
 _NOISE = re.compile(r'//.*|/\*(?s:.*?)\*/|\.pragma\s+".*?";|\.(?:loc|file|version|target|address_size)\s.*')
-_HEADER = re.compile(r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?([^{;]*)([{;])", re.S)
+_HEADER = re.compile(
+    r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?([^{;]*)([{;])", re.S
+)
 _STATEMENT = re.compile(r"\s*(?:([{}])|([\w$]+)\s*:(?!:)|([^;]*);)")
 _DECLARATION = re.compile(
     r"\.(global|const|shared|local|param|reg)\b((?:\s*\.[\w:]+(?:\s+\d+)?)*)\s+([\w$%]+)((?:\s*\[\d*\])*)\s*(?:=(.*))?",

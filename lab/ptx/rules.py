@@ -9,7 +9,9 @@ import numpy as np
 from lab.errors import Unsupported
 from lab.ptx.parse import Instruction
 
-TYPES = {f"{letter}{8 * n}": np.dtype(f"{code}{n}") for letter, code in zip("bus", "uui", strict=True) for n in (1, 2, 4, 8)}
+TYPES = {
+    f"{letter}{8 * n}": np.dtype(f"{code}{n}") for letter, code in zip("bus", "uui", strict=True) for n in (1, 2, 4, 8)
+}
 TYPES |= {"f16": np.dtype("f2"), "f32": np.dtype("f4"), "f64": np.dtype("f8"), "pred": np.dtype(bool)}
 PRED, U32, S32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u32", "s32", "u64", "f32", "f64"))
 

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from lab.measure.statistics import geometric_mean
 from lab.report.claims import ratios
 from lab.report.sheet import Sheet
-from lab.report.words import interval, listed, span, times
+from lab.report.words import interval, listed, span, tally, times
 from lab.report.worth import determinism, everywhere, is_sound
+
+_MOST_NAMED = 4
 
 
 def answer(sheets: Sequence[Sheet]) -> list[str]:
@@ -14,7 +16,9 @@ def answer(sheets: Sequence[Sheet]) -> list[str]:
     sentences = [_counted(sheet, sheets) if sheet.kind == "ptx" else _timed(sheet, sheets) for sheet in sheets]
     for sheet in sheets:
         if ignored := listed(case.ignores for case in sheet.cases if case.ignores):
-            sentences.append(f"{sheet.device} ignores {ignored} where it does not change the plan, so those cases have no time.")
+            sentences.append(
+                f"{sheet.device} ignores {ignored} where it does not change the plan, so those cases have no time."
+            )
     sentences.append(_checked(sheets, names))
     shown = {name: determinism(everywhere(sheets, name)) for name in names}
     labels = {True: "Deterministic", False: "Not deterministic", None: "Determinism untested"}
@@ -30,7 +34,11 @@ def _checked(sheets: Sequence[Sheet], names: Sequence[str]) -> str:
     cases = [case for sheet in sheets for case in sheet.cases]
     passed = [case for case in cases if case.status == "ok"]
     largest = max((case.error or 0 for case in passed), default=0)
-    sentence = f"{len(passed)} of {len(cases)} cases pass the check" + f", with errors up to {largest:.1e}" * bool(passed) + "."
+    sentence = (
+        f"{len(passed)} of {len(cases)} cases pass the check"
+        + f", with errors up to {largest:.1e}" * bool(passed)
+        + "."
+    )
     for status in ("wrong", "failed", "skipped"):
         if found := [name for name in names if any(case.status == status for case in everywhere(sheets, name))]:
             sentence += f" {status.capitalize()}{' somewhere' * (status == 'skipped')}: {listed(found)}."
@@ -41,7 +49,9 @@ def _timed(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     rivals = {
         name: cases
         for name in sheet.contenders
-        if name != sheet.baseline and is_sound(everywhere(sheets, name)) and (cases := [c for c in sheet.of(name) if c.speedup])
+        if name != sheet.baseline
+        and is_sound(everywhere(sheets, name))
+        and (cases := [c for c in sheet.of(name) if c.speedup])
     }
     if not rivals:
         return ""
@@ -51,18 +61,23 @@ def _timed(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     if len(verdicts) == 1:
         detail = f"95% interval {interval(rivals[best][0].speedup)}; {verdicts[0]}"
     else:
-        tally = ", ".join(f"{verdict} at {verdicts.count(verdict)}" for verdict in dict.fromkeys(verdicts))
-        detail = f"geometric mean of {len(verdicts)} points, {span(values[best])}; {tally}"
+        detail = f"geometric mean of {len(verdicts)} points, {span(values[best])}; {tally(rivals[best])}"
     mean = geometric_mean(values[best])
     role = "is the fastest, at" if mean > 1 and "faster" in verdicts else "is the best rival, at"
-    return f"On {sheet.title}, {best} {role} {times(mean)} the speed of {sheet.baseline} ({detail})."
+    others = [name for name in rivals if name != best] if len(rivals) <= _MOST_NAMED else []
+    rest = "".join(f" {name} is at {times(geometric_mean(values[name]))} ({tally(rivals[name])})." for name in others)
+    return f"On {sheet.title}, {best} {role} {times(mean)} the speed of {sheet.baseline} ({detail}).{rest}"
 
 
 def _counted(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     def relative(name: str, metric: str) -> list[float]:
         return [ratio for _, ratio in ratios(sheet, name, [sheet.baseline], metric, {})]
 
-    rivals = {n: relative(n, "warp_instructions") for n in sheet.contenders if n != sheet.baseline and is_sound(everywhere(sheets, n))}
+    rivals = {
+        n: relative(n, "warp_instructions")
+        for n in sheet.contenders
+        if n != sheet.baseline and is_sound(everywhere(sheets, n))
+    }
     rivals = {name: values for name, values in rivals.items() if values and all(values)}
     if not rivals:
         return ""

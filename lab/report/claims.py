@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from lab.experiment import Goal, Point, Published
+from lab.experiment import Goal, Point, Ratio
 from lab.measure.statistics import geometric_mean
 from lab.plan import Target
 from lab.report.columns import figure
@@ -11,7 +11,12 @@ from lab.report.document import Block, Bullets, Table, section
 from lab.report.sheet import Sheet
 from lab.report.words import listed, number, point_text, span, times
 
-_EXPLAINING = {"warp_instructions": "instructions", "longest_warp": "longest warp", "sectors": "sectors", "atomics": "atomics"}
+_EXPLAINING = {
+    "warp_instructions": "instructions",
+    "longest_warp": "longest warp",
+    "sectors": "sectors",
+    "atomics": "atomics",
+}
 _SAME = 1.1
 
 
@@ -29,10 +34,12 @@ def ratios(sheet: Sheet, name: str, against: Sequence[str], metric: str, where: 
     return found
 
 
-def _typical(sheet: Sheet | None, claim: Published, metric: str) -> float | None:
+def _typical(sheet: Sheet | None, claim: Ratio, metric: str) -> float | None:
     if sheet is None:
         return None
-    values = [r for _, r in ratios(sheet, sheet.name_of(claim.variant), [sheet.name_of(claim.against)], metric, claim.where)]
+    values = [
+        r for _, r in ratios(sheet, sheet.name_of(claim.variant), [sheet.name_of(claim.against)], metric, claim.where)
+    ]
     return None if not values else max(values) if math.inf in values else geometric_mean(values) if all(values) else 0.0
 
 
@@ -40,7 +47,7 @@ def _direction(ratio: float) -> int:
     return (ratio > _SAME) - (ratio < 1 / _SAME)
 
 
-def _explanation(claim: Published, counts: dict[str, float]) -> str:
+def _explanation(claim: Ratio, counts: dict[str, float]) -> str:
     """A finding without a ratio is of an idea that did not pay, which any count that is no lower explains."""
     agreeing = [
         _EXPLAINING[metric]
@@ -53,41 +60,62 @@ def _explanation(claim: Published, counts: dict[str, float]) -> str:
 
 def published_section(sheets: Sequence[Sheet]) -> list[Block]:
     timed, counted = [s for s in sheets if s.timed], next((s for s in sheets if s.kind == "ptx"), None)
-    claims, rows = sheets[0].experiment.published, []
+    claims, rows = sheets[0].experiment.ratios, []
     for claim in claims:
         ours = [_typical(sheet, claim, claim.metric) if claim.metric == "time" else None for sheet in timed]
         same = None if claim.metric == "time" else _typical(counted or sheets[0], claim, claim.metric)
-        counts = {m: r for m in _EXPLAINING if claim.metric == "time" and (r := _typical(counted, claim, m)) is not None}
+        counts = {
+            m: r for m in _EXPLAINING if claim.metric == "time" and (r := _typical(counted, claim, m)) is not None
+        }
         if same is None and not counts and not any(ours):
             continue
         pair = " / ".join(sheets[0].name_of(value) for value in (claim.variant, claim.against))
-        cells = [pair, point_text(claim.where), claim.metric.replace("_", " "), times(claim.ratio) or "no gain", times(same)]
+        cells = [
+            pair,
+            point_text(claim.where),
+            claim.metric.replace("_", " "),
+            times(claim.ratio) or "no gain",
+            times(same),
+        ]
         explained = _explanation(claim, counts) if counts else ""
         rows.append([*cells, *map(times, ours), *(times(counts.get(metric)) for metric in _EXPLAINING), explained])
     header = ["ratio of", "at", "in", "theirs", "ours", *(f"our time on {sheet.device}" for sheet in timed)]
     header += [*(f"ptx {label}" for label in _EXPLAINING.values()), "counts explain theirs?"]
-    findings = dict.fromkeys(f"{claim.source}: {claim.finding}" for claim in claims)
+    findings = [f"{theirs.source}: {theirs.finding}" for theirs in sheets[0].experiment.published]
     crossovers = [_crossover(sheet, claim) for claim in claims if claim.crossover for sheet in timed]
     lead = (
         "Their figures are from their hardware. Ours are geometric means over the matching points. A count explains a "
         "finding if it moves the same way, changes under 10% counting as none."
     )
-    return section("Published findings beside ours", Bullets([*findings, *filter(None, crossovers)]), Table(header, rows), lead=lead)
+    return section(
+        "Published findings beside ours",
+        Bullets([*findings, *filter(None, crossovers)]),
+        Table(header, rows),
+        lead=lead,
+    )
 
 
-def _crossover(sheet: Sheet, claim: Published) -> str:
+def _crossover(sheet: Sheet, claim: Ratio) -> str:
     axis, (name, other) = claim.crossover or "", (sheet.name_of(value) for value in (claim.variant, claim.against))
     by_value: dict[float, list[float]] = {}
     for point, ratio in ratios(sheet, name, [other], "time", claim.where):
         by_value.setdefault(float(point.get(axis, 0)), []).append(ratio)
     if len(by_value) < 2:
         return ""
-    ahead = [f"{v:.15g}" for v, found in sorted(by_value.items()) if geometric_mean(found) < 1 / (1 + sheet.experiment.margin)]
+    ahead = [
+        f"{v:.15g}"
+        for v, found in sorted(by_value.items())
+        if geometric_mean(found) < 1 / (1 + sheet.experiment.margin)
+    ]
     swept = f"{axis} from {min(by_value):.15g} to {max(by_value):.15g}"
     ours = f"is ahead of {other} at {axis} = {listed(ahead)}" if ahead else f"is never ahead of {other}"
     multiprocessors = sheet.hardware.multiprocessors or Target.multiprocessors
     whose = "this GPU" if sheet.hardware.multiprocessors else "an H100, and only a GPU can test it"
-    rule = f" Their rule gives {claim.per_multiprocessor * multiprocessors} for {whose}." if claim.per_multiprocessor else ""
+    rule = (
+        f" Their rule gives {claim.per_multiprocessor * multiprocessors} for {whose}."
+        if claim.per_multiprocessor
+        else ""
+    )
     return f"Ours on {sheet.device}, with {swept}: {name} {ours}.{rule}"
 
 
@@ -109,6 +137,13 @@ def _target_row(goal: Goal, sheet: Sheet | None) -> list[str]:
     if not sheet or not found:
         return [*lead, "", "unmeasured", ""]
     values = [value for _, value in found]
-    missed = [sheet.label({a: v for a, v in p.items() if a not in goal.where}) for p, value in found if value > goal.at_most]
+    missed = [
+        sheet.label({a: v for a, v in p.items() if a not in goal.where}) for p, value in found if value > goal.at_most
+    ]
     measured = span(values) if goal.against else number(round(max(values)))
-    return [*lead, measured, "missed" if missed else "met", "all" if len(missed) == len(found) > 1 else "; ".join(missed[:4])]
+    return [
+        *lead,
+        measured,
+        "missed" if missed else "met",
+        "all" if len(missed) == len(found) > 1 else "; ".join(missed[:4]),
+    ]

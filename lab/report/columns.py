@@ -37,7 +37,9 @@ def csv_text(cases: Sequence[Case]) -> str:
     writer = csv.DictWriter(text := io.StringIO(), [*_LEADING, *axes, *LAUNCH_AXES, *_TRAILING], lineterminator="\n")
     writer.writeheader()
     for case in cases:
-        row = {name: getattr(case, name) for name in (*_LEADING, "status", "reason", "error", "deterministic", "verdict")}
+        row = {
+            name: getattr(case, name) for name in (*_LEADING, "status", "reason", "error", "deterministic", "verdict")
+        }
         row |= {"wave": LAUNCH_AXES["wave"] if case.counts else None, **case.axes, "median_us": figure(case, "time")}
         row |= {name: figure(case, name) for name in _CODE}
         if total := case.total:

@@ -23,7 +23,12 @@ def _experiments(results: Results) -> list[list[Sheet]]:
 
 def _opening(sheets: Sequence[Sheet]) -> list[Block]:
     experiment = sheets[0].experiment
-    blocks = [Heading(2, experiment.name), Text(experiment.question, strong=True), Bullets(answer(sheets)), Text(experiment.remark)]
+    blocks = [
+        Heading(2, experiment.name),
+        Text(experiment.question, strong=True),
+        Bullets(answer(sheets)),
+        Text(experiment.remark),
+    ]
     return without_empty(blocks)  # type: ignore[arg-type]
 
 
@@ -35,7 +40,9 @@ def summary(results: Results) -> list[Block]:
         for sheet in sheets:
             if sheet.kind == "ptx":
                 table = tables.count_table(sheet, None, sheet.grid[-1:])
-                keep = [n for n, title in enumerate(table.header) if title not in ("warps", "per request", "contention")]
+                keep = [
+                    n for n, title in enumerate(table.header) if title not in ("warps", "per request", "contention")
+                ]
                 table = Table([table.header[n] for n in keep], [[row[n] for n in keep] for row in table.rows])
                 title = f"{sheet.device}, {_place(sheet)}"
             else:
@@ -58,7 +65,9 @@ def full(results: Results) -> list[Block]:
         timed = [sheet for sheet in sheets if sheet.timed]
         blocks += _opening(sheets)
         blocks += section("Not measured", tables.trouble_table(sheets))
-        blocks += section("Side by side", tables.side_by_side(timed) if timed else None, lead="Time, and speedup on that device.")
+        blocks += section(
+            "Side by side", tables.side_by_side(timed) if timed else None, lead="Time, and speedup on that device."
+        )
         for sheet in timed:
             blocks += _timing(sheet, sheets)
         for sheet in (sheet for sheet in sheets if sheet.kind == "ptx"):
@@ -77,22 +86,35 @@ def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
     clocks = [mhz for timing in timings for mhz in timing.clocks_mhz]
     method = f"Method: {listed(t.method for t in timings)}. Verdicts use a margin of {100 * experiment.margin:g}%."
     if clocks:
-        throttled = sum(max(case.timing.throttled_rounds for case in row.values() if case.timing) for _, row in sheet.timed)
+        throttled = sum(
+            max(case.timing.throttled_rounds for case in row.values() if case.timing) for _, row in sheet.timed
+        )
         method += f" The SM clock was {min(clocks)} to {max(clocks)} MHz, and {throttled} rounds were throttled."
     if sheet.hardware.copy_gb_per_s:
         method += " The floor is the bytes that the problem must move, at copy bandwidth. A warm L2 can beat it."
     policy = experiment.policy
-    terms = f"a gain of at least {policy.least_gain:.0%}, no loss over {policy.largest_loss:.0%}" + ", determinism" * policy.deterministic
+    terms = (
+        f"a gain of at least {policy.least_gain:.0%}, no loss over {policy.largest_loss:.0%}"
+        + ", determinism" * policy.deterministic
+    )
     point, row = sheet.timed[-1]
     table = replace(table, fold=f"All {len(table.rows)} times") if len(table.rows) > _MOST_OPEN_ROWS else table
     split = plots.steps(sheet, point, row)
     return [
-        *section(f"Speedups on {sheet.title}", plots.speedups(sheet), table, Text(method), lead=f"At {sheet.fixed}." * bool(sheet.fixed)),
+        *section(
+            f"Speedups on {sheet.title}",
+            plots.speedups(sheet),
+            table,
+            Text(method),
+            lead=f"At {sheet.fixed}." * bool(sheet.fixed),
+        ),
         *section(f"Scaling on {sheet.device}", *(plots.scaling(sheet, axis) for axis in sheet.varying)),
         *section(f"Time per step on {sheet.device}", split, tables.step_table(row) if split else None),
         *section(
             f"Is it worth it on {sheet.device}?",
-            worth_table(sheet, sheets) if any(case.speedup and case.verdict != "baseline" for case in sheet.cases) else None,
+            worth_table(sheet, sheets)
+            if any(case.speedup and case.verdict != "baseline" for case in sheet.cases)
+            else None,
             Text(dispatch_sentence(sheet, sheets)),
             lead=f"The policy asks for {terms}." + " This advice is for the host only." * (sheet.kind == "cpu"),
         ),
@@ -104,8 +126,12 @@ def _why(sheet: Sheet, timed: Sheet | None) -> list[Block]:
     shown = tables.count_table(sheet, timed, sheet.grid if few else sheet.grid[-1:])
     rest = None if few else tables.count_table(sheet, timed, sheet.grid, fold="Counts at every point")
     place = sheet.fixed if few else _place(sheet)
-    lead = f"At {place}. " * bool(place) + "Counts ignore caches, latency and scheduling, so fewer need not mean faster."
-    steps = replace(tables.step_count_table(sheet.grid[-1][1]), fold=f"Counts of each step at {_place(sheet)}".removesuffix(" at "))
+    lead = (
+        f"At {place}. " * bool(place) + "Counts ignore caches, latency and scheduling, so fewer need not mean faster."
+    )
+    steps = replace(
+        tables.step_count_table(sheet.grid[-1][1]), fold=f"Counts of each step at {_place(sheet)}".removesuffix(" at ")
+    )
     return section(f"Why: counts on {sheet.title}", plots.counts(sheet), shown, rest, steps, lead=lead)
 
 
@@ -126,5 +152,8 @@ def _environment(results: Results) -> list[Block]:
             facts += [f"{hardware.multiprocessors} SMs", f"copy bandwidth {number(hardware.copy_gb_per_s)} GB/s"]
             facts.append(f"empty launch {number(hardware.empty_launch_us)} µs")
         rows.append([label, ", ".join(facts)])
-    rows += [[name, value] for name, value in {**results.environment, "date": results.created, "command": results.command}.items()]
+    rows += [
+        [name, value]
+        for name, value in {**results.environment, "date": results.created, "command": results.command}.items()
+    ]
     return [Heading(2, "Environment"), Table(["what", "found"], rows)]

@@ -35,7 +35,10 @@ def fit(column: np.ndarray, losses: np.ndarray) -> Rule:
     cuts = values = np.unique(column).tolist()
     if column.dtype.kind in "if" and len(values) > 1:
         middles = [math.sqrt(a * b) if a > 0 else (a + b) / 2 for a, b in zip(values, values[1:], strict=False)]
-        rounded = [float(f"{m:.3g}") if a <= float(f"{m:.3g}") < b else a for a, m, b in zip(values, middles, values[1:], strict=False)]
+        rounded = [
+            float(f"{m:.3g}") if a <= float(f"{m:.3g}") < b else a
+            for a, m, b in zip(values, middles, values[1:], strict=False)
+        ]
         cuts = [int(cut) if column.dtype.kind == "i" else cut for cut in rounded]
 
     def split(cut: Value) -> tuple[float, Rule]:
@@ -75,9 +78,13 @@ def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     alone = f"{names[single]} alone loses {_loss(losses[:, single])} against the best choice for each point"
     if losses[:, single].max() <= math.log1p(max(policy.largest_loss, sheet.experiment.margin)):
         return f"{lead} one {what} is enough: {alone}."
-    columns = {axis: np.array([p[axis] for p, _ in points]) for axis in sheet.varying if all(axis in p for p, _ in points)}
+    columns = {
+        axis: np.array([p[axis] for p, _ in points]) for axis in sheet.varying if all(axis in p for p, _ in points)
+    }
     rules = {axis: fit(column, losses) for axis, column in columns.items()}
-    fitted = {axis: losses[np.arange(len(points)), rules[axis].choose(column)].mean() for axis, column in columns.items()}
+    fitted = {
+        axis: losses[np.arange(len(points)), rules[axis].choose(column)].mean() for axis, column in columns.items()
+    }
     axis = min(fitted, key=lambda name: fitted[name], default="")
     if not axis or rules[axis].first == rules[axis].second or losses[:, single].mean() - fitted[axis] < 0.01:
         return f"{lead} one {what} is enough, as no rule on one axis gains 1% on it: {alone}."

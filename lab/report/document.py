@@ -40,7 +40,10 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        return [all(re.match(r"[\d.,e+-]*( ?[×%]| \S{1,3})?$", row[n]) for row in self.rows) for n in range(len(self.header))]
+        return [
+            all(re.match(r"[\d.,e+-]*( ?[×%]| \S{1,3})?$", row[n]) for row in self.rows)
+            for n in range(len(self.header))
+        ]
 
 
 @dataclass
@@ -58,7 +61,9 @@ Block = Heading | Text | Bullets | Table | Picture
 
 
 def without_empty(blocks: Iterable[Block | None]) -> list[Block]:
-    return [b for b in blocks if b and getattr(b, "rows", True) and getattr(b, "items", True) and getattr(b, "text", True)]
+    return [
+        b for b in blocks if b and getattr(b, "rows", True) and getattr(b, "items", True) and getattr(b, "text", True)
+    ]
 
 
 def section(title: str, *blocks: Block | None, lead: str = "") -> list[Block]:

@@ -46,7 +46,9 @@ def _picture(figure: Figure, sheet: Sheet, name: str, title: str) -> Picture:
 
 def _plain_log(axis: Any, low: float, high: float, suffix: str = "") -> None:
     decades = math.log10(high / low)
-    axis.set_major_locator(LogLocator(subs=(1,) if decades > 3 else (1, 2, 5) if decades > 0.9 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)))
+    axis.set_major_locator(
+        LogLocator(subs=(1,) if decades > 3 else (1, 2, 5) if decades > 0.9 else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8))
+    )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}{suffix}"))
     axis.set_minor_formatter(NullFormatter())
 
@@ -82,18 +84,33 @@ def speedups(sheet: Sheet) -> Picture | None:
         if few and found:
             bars = [[s.value - s.low for _, s in found], [s.high - s.value for _, s in found]]
             style = {"fmt": _MARKERS[n % len(_MARKERS)], "color": _COLOURS[n], "markersize": 4, "linewidth": 1}
-            axes.errorbar([s.value for _, s in found], [y for y, _ in found], xerr=bars, label=sheet.label(point) or None, **style)
+            axes.errorbar(
+                [s.value for _, s in found], [y for y, _ in found], xerr=bars, label=sheet.label(point) or None, **style
+            )
     if not few:
         axes.plot([s.value for _, s in ends], [y for y, _ in ends], ".", alpha=0.4, markersize=4, label="one point")
         means = [geometric_mean([c.speedup.value for c in sheet.of(name) if c.speedup]) for name in names]
         axes.plot(means, range(len(names)), "D", color="black", label="geometric mean")
     margin = 1 + sheet.experiment.margin
     axes.axvspan(1 / margin, margin, color="#d0d7de", alpha=0.6, linewidth=0)
-    axes.hlines([y + 0.5 for y in range(len(names) - 1)], 0, 1, transform=axes.get_yaxis_transform(), color="#e3e6ea", linewidth=0.8)
-    _ratio_axis(axes, [v for _, s in ends for v in (s.low, s.high)], f"speedup over {sheet.baseline} (the grey band is the margin)")
+    axes.hlines(
+        [y + 0.5 for y in range(len(names) - 1)],
+        0,
+        1,
+        transform=axes.get_yaxis_transform(),
+        color="#e3e6ea",
+        linewidth=0.8,
+    )
+    _ratio_axis(
+        axes,
+        [v for _, s in ends for v in (s.low, s.high)],
+        f"speedup over {sheet.baseline} (the grey band is the margin)",
+    )
     if len(sheet.timed) > 1:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
-    return _picture(figure, sheet, "speedup", f"speedups{' with 95% intervals' * few}" + f" at {sheet.fixed}" * bool(sheet.fixed))
+    return _picture(
+        figure, sheet, "speedup", f"speedups{' with 95% intervals' * few}" + f" at {sheet.fixed}" * bool(sheet.fixed)
+    )
 
 
 def scaling(sheet: Sheet, axis: str) -> Picture | None:
@@ -114,19 +131,29 @@ def scaling(sheet: Sheet, axis: str) -> Picture | None:
         for n, name in enumerate(sheet.contenders[:_MOST_SERIES]):
             if found := [(x, t.median_us) for x, row in series if name in row and (t := row[name].timing)]:
                 marker = _MARKERS[n % len(_MARKERS)] if len(series) < 20 else ""
-                (handles[name],) = axes.plot(*zip(*found, strict=True), marker=marker, color=_COLOURS[n], markersize=4, linewidth=1.2)
-        for claim in sheet.experiment.published:
+                (handles[name],) = axes.plot(
+                    *zip(*found, strict=True), marker=marker, color=_COLOURS[n], markersize=4, linewidth=1.2
+                )
+        for claim in sheet.experiment.ratios:
             if claim.crossover == axis and claim.per_multiprocessor and sheet.hardware.multiprocessors:
                 limit = claim.per_multiprocessor * sheet.hardware.multiprocessors
                 handles[f"{claim.per_multiprocessor} × SMs"] = axes.axvline(limit, color="black", linestyle=":")
-        axes.set(yscale="log", xscale="log" if xs[0] > 0 and xs[-1] / xs[0] >= 8 else "linear", xlabel=axis, ylabel="µs")
+        axes.set(
+            yscale="log", xscale="log" if xs[0] > 0 and xs[-1] / xs[0] >= 8 else "linear", xlabel=axis, ylabel="µs"
+        )
         axes.set_title(textwrap.fill(title, 110 // columns), fontsize=9)
         ticks = xs[:: math.ceil(len(xs) / 6)]
         axes.set_xticks(ticks, [f"{x:.10g}" for x in ticks])
         axes.set_xticks([], minor=True)
         _plain_log(axes.yaxis, *axes.get_ylim())
         axes.grid()
-    figure.legend(handles.values(), [f" {name}" for name in handles], loc="outside lower center", ncols=min(len(handles), 5), fontsize=8)
+    figure.legend(
+        handles.values(),
+        [f" {name}" for name in handles],
+        loc="outside lower center",
+        ncols=min(len(handles), 5),
+        fontsize=8,
+    )
     partial = f" ({len(shown)} of {len(swept)} sweeps)" * (len(shown) < len(swept))
     return _picture(figure, sheet, f"by-{axis}", f"time over {axis}{partial}")
 
@@ -157,7 +184,9 @@ def steps(sheet: Sheet, point: Point, row: Row) -> Picture | None:
 def counts(sheet: Sheet) -> Picture | None:
     metrics = ("warp_instructions", "longest_warp", "sectors")
     found = {
-        name: [[r for _, r in ratios(sheet, name, [sheet.baseline], metric, {}) if 0 < r < math.inf] for metric in metrics]
+        name: [
+            [r for _, r in ratios(sheet, name, [sheet.baseline], metric, {}) if 0 < r < math.inf] for metric in metrics
+        ]
         for name in sheet.contenders[:_MOST_ROWS]
         if name != sheet.baseline
     }
@@ -167,10 +196,17 @@ def counts(sheet: Sheet) -> Picture | None:
     figure, panels = _rows(list(found), 0.28, len(metrics))
     for n, (axes, metric) in enumerate(zip(panels, metrics, strict=True)):
         each = [values[n] for values in found.values()]
-        axes.hlines(range(len(each)), list(map(min, each)), list(map(max, each)), color=_COLOURS[0], alpha=0.5, linewidth=3)
+        axes.hlines(
+            range(len(each)), list(map(min, each)), list(map(max, each)), color=_COLOURS[0], alpha=0.5, linewidth=3
+        )
         axes.plot(list(map(geometric_mean, each)), range(len(each)), "o", color=_COLOURS[0], markersize=5)
         _ratio_axis(axes, [value for values in each for value in values], metric.replace("_", " "))
         low, high = axes.get_xlim()
         if high / low > 30:
             _plain_log(axes.xaxis, 1, 1e4, "×")
-    return _picture(figure, sheet, "counts", f"counts over those of {sheet.baseline}, mean and range over the points. Counts are not times")
+    return _picture(
+        figure,
+        sheet,
+        "counts",
+        f"counts over those of {sheet.baseline}, mean and range over the points. Counts are not times",
+    )

@@ -48,7 +48,9 @@ def _counter_table(sheet: Sheet) -> Table:
             before = totals.get(sheet.baseline, {}) if name != sheet.baseline else {}
             cells = [f"{number(before[m])} → " * (m in after) if m in before else "" for m in LABELS]
             if after:
-                rows.append([*sheet.cells(point), name, *(c + number(after.get(m)) for c, m in zip(cells, LABELS, strict=True))])
+                rows.append(
+                    [*sheet.cells(point), name, *(c + number(after.get(m)) for c, m in zip(cells, LABELS, strict=True))]
+                )
     return Table([*sheet.varying, sheet.experiment.compare, *LABELS.values()], rows)
 
 
@@ -59,7 +61,9 @@ def _against_counts(sheet: Sheet, counted: Sheet) -> Table:
         twin = twins.get((case.variant, repr({"wave": 32} | case.axes)))
         for entry in _from(case, "ncu") if twin else ():
             if counts := twin and twin.counts.get(entry.step):
-                seen = entry.metrics | {"atomic_requests": sum(entry.metrics.get(m, 0) for m in ("atomics", "reductions"))}
+                seen = entry.metrics | {
+                    "atomic_requests": sum(entry.metrics.get(m, 0) for m in ("atomics", "reductions"))
+                }
                 pairs = [(getattr(counts, metric), seen.get(metric)) for metric in _COMPARED]
                 cells = [f"{number(a)} / {number(b)}" + (f" = {times(a / b)}" if a and b else "") for a, b in pairs]
                 rows.append([*sheet.cells(sheet.point(case)), sheet.contender(case), entry.step, *cells])

@@ -30,13 +30,19 @@ class Sheet:
 
     def name_of(self, value: Value) -> str:
         compare = self.experiment.compare
-        return str(value) if compare == "variant" else f"{compare}={value if isinstance(value, str) else value_text(value)}"
+        return (
+            str(value)
+            if compare == "variant"
+            else f"{compare}={value if isinstance(value, str) else value_text(value)}"
+        )
 
     def contender(self, case: Case) -> str:
         return self.name_of(case.axes.get(self.experiment.compare, case.variant))
 
     def point(self, case: Case) -> Point:
-        return {axis: v for axis, v in {"variant": case.variant, **case.axes}.items() if axis != self.experiment.compare}
+        return {
+            axis: v for axis, v in {"variant": case.variant, **case.axes}.items() if axis != self.experiment.compare
+        }
 
     @cached_property
     def grid(self) -> list[tuple[Point, Row]]:

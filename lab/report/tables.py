@@ -106,7 +106,11 @@ def count_table(sheet: Sheet, timed: Sheet | None, points: Sequence[tuple[Point,
                 speedup = twins[name].speedup if name in twins else None
                 lead = [*(sheet.cells(point) if len(points) > 1 else ()), name, times(speedup and speedup.value)]
                 rows.append([*lead, number(total.launches), *_count_cells(total, case), yes_no(case.deterministic)])
-    header = [*(sheet.varying if len(points) > 1 else ()), sheet.experiment.compare, f"speedup on {timed and timed.device}"]
+    header = [
+        *(sheet.varying if len(points) > 1 else ()),
+        sheet.experiment.compare,
+        f"speedup on {timed and timed.device}",
+    ]
     return Table([*header, "launches", *_COUNT_COLUMNS, "deterministic"], rows, fold)
 
 
@@ -126,9 +130,16 @@ def code_table(sheets: Sequence[Sheet]) -> Table:
             names, users, _ = found.setdefault(k.hash, ([], [], cells))
             names.append(k.name)
             users.append(case.variant)
-    rows = [[" (same code as) ".join(dict.fromkeys(names)), listed(users, 4), *cells] for names, users, cells in found.values()]
+    rows = [
+        [" (same code as) ".join(dict.fromkeys(names)), listed(users, 4), *cells]
+        for names, users, cells in found.values()
+    ]
     header = ["kernel", "used by", "for", "PTX", "SASS", "branches", "registers", "stack bytes", "spill bytes"]
-    return Table([*header, "static shared bytes", "hash"], rows, fold="Instructions, registers and spills of each kernel" * (len(rows) > 8))
+    return Table(
+        [*header, "static shared bytes", "hash"],
+        rows,
+        fold="Instructions, registers and spills of each kernel" * (len(rows) > 8),
+    )
 
 
 def diagnostic_table(sheet: Sheet) -> Table:

@@ -54,9 +54,13 @@ def show(blocks: Sequence[Block], console: Console) -> None:
             case Bullets(items):
                 console.print("\n".join(f"- {plain(item)}" for item in items))
             case Table():
-                table = rich.table.Table(box=rich.box.SIMPLE_HEAD, title=block.fold or None, pad_edge=False, collapse_padding=True)
+                table = rich.table.Table(
+                    box=rich.box.SIMPLE_HEAD, title=block.fold or None, pad_edge=False, collapse_padding=True
+                )
                 for title, numeric in zip(block.header, block.numeric, strict=True):
-                    table.add_column(rich.text.Text(plain(title)), justify="right" if numeric else "left", overflow="fold")
+                    table.add_column(
+                        rich.text.Text(plain(title)), justify="right" if numeric else "left", overflow="fold"
+                    )
                 for row in block.rows:
                     table.add_row(*(rich.text.Text(plain(cell), _STYLES[TONES.get(cell)]) for cell in row))
                 console.print(table)

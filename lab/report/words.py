@@ -1,11 +1,12 @@
 """Numbers and points as the report writes them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePath
 
 from lab.experiment import Point, Value
-from lab.results import Speedup
+from lab.results import Case, Speedup
 
 TONES = dict.fromkeys(("ok", "faster", "met", "replace the baseline"), "good")
 TONES |= dict.fromkeys(("wrong", "failed", "slower", "missed"), "bad")
@@ -31,6 +32,11 @@ def span(ratios: Iterable[float]) -> str:
 
 def interval(speedup: Speedup | None) -> str:
     return f"{number(speedup.low)} to {number(speedup.high)}" if speedup and speedup.low != speedup.high else ""
+
+
+def tally(cases: Iterable[Case]) -> str:
+    counts = Counter(case.verdict for case in cases if case.verdict)
+    return ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
 
 
 def percent(share: float) -> str:

@@ -6,10 +6,15 @@ from lab.experiment import Policy
 from lab.measure.statistics import geometric_mean
 from lab.report.document import Table
 from lab.report.sheet import Sheet
-from lab.report.words import number, times, yes_no
+from lab.report.words import number, tally, times, yes_no
 from lab.results import Case, Speedup
 
-REPLACE, DISPATCH, NOT_WORTH, UNKNOWN = "replace the baseline", "keep both and dispatch", "not worth it", "not enough evidence"
+REPLACE, DISPATCH, NOT_WORTH, UNKNOWN = (
+    "replace the baseline",
+    "keep both and dispatch",
+    "not worth it",
+    "not enough evidence",
+)
 
 
 def everywhere(sheets: Sequence[Sheet], contender: str) -> list[Case]:
@@ -61,7 +66,29 @@ def worth_table(sheet: Sheet, sheets: Sequence[Sheet]) -> Table:
         lines = [number(own), number(sum(sources[name].values()) - own)]
         values = [speedup.value for speedup in speedups]
         gains = [times(geometric_mean(values)), times(min(values)), times(max(values))] if values else [""] * 3
-        advice = ("baseline", "") if name == sheet.baseline else recommend(speedups, points, cases, sheet.experiment.policy)
-        rows.append([name, *gains, yes_no(determinism(cases)), *(lines if sheet.experiment.compare == "variant" else ["", ""]), *advice])
-    header = ["geometric mean", "worst", "best", "deterministic", "own lines", "shared lines", "recommendation", "because"]
+        advice = (
+            ("baseline", "") if name == sheet.baseline else recommend(speedups, points, cases, sheet.experiment.policy)
+        )
+        verdicts = tally(case for case in sheet.of(name) if name != sheet.baseline)
+        rows.append(
+            [
+                name,
+                *gains,
+                verdicts,
+                yes_no(determinism(cases)),
+                *(lines if sheet.experiment.compare == "variant" else ["", ""]),
+                *advice,
+            ]
+        )
+    header = [
+        "geometric mean",
+        "worst",
+        "best",
+        "verdicts",
+        "deterministic",
+        "own lines",
+        "shared lines",
+        "recommendation",
+        "because",
+    ]
     return Table([sheet.experiment.compare, *header], rows)

@@ -33,7 +33,9 @@ def merged(folders: Sequence[Path]) -> Results:
     whole = Results(created=max(part.created for part in parts), complete=all(part.complete for part in parts))
     whole.command = "; ".join(dict.fromkeys(part.command for part in parts))
     for name, part in zip(names, parts, strict=True):
-        whole.experiments = whole.experiments | {n: e for n, e in part.experiments.items() if n not in whole.experiments}
+        whole.experiments = whole.experiments | {
+            n: e for n, e in part.experiments.items() if n not in whole.experiments
+        }
         whole.devices |= {f"{label}:{name}": hardware for label, hardware in part.devices.items()}
         whole.environment |= {f"{name}: {what}": value for what, value in part.environment.items()}
         whole.cases += [msgspec.structs.replace(case, device=f"{case.device}:{name}") for case in part.cases]

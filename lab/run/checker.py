@@ -57,21 +57,29 @@ def check_targets(
             saved = cache.folder("counterexamples") / f"{safe_name(question.variant)}-{cache.digest(data)[:8]}.npz"
             saved.write_bytes(data)
             text += f"\n  Failing input: {(question.folder / 'inputs.txt').read_text()}\n  Replay it with run --inputs {saved}"
-        console.print(status_text(status).append(f" {question.family} {question.variant} on {question.device}: {text}"), soft_wrap=True)
+        console.print(
+            status_text(status).append(f" {question.family} {question.variant} on {question.device}: {text}"),
+            soft_wrap=True,
+        )
 
     with Workers() as workers, tempfile.TemporaryDirectory() as scratch:
         questions: dict[object, _Question] = {}
         set_axes = [setting.partition("=")[0].strip() for setting in selection.settings]
         for study in studies_of(targets, selection, workers):
             if study.packed:
-                raise UsageError("`check` draws new inputs, which a pack cannot. `run` checks a pack on its own inputs.")
+                raise UsageError(
+                    "`check` draws new inputs, which a pack cannot. `run` checks a pack on its own inputs."
+                )
             given = {axis: values_of(values) for axis, values in study.experiment.axes.items() if axis in set_axes}
             if any(len(values) > 1 for values in given.values()):
                 raise UsageError("With `check`, --set takes one value for an axis.")
             fixed = {axis: values[0] for axis, values in given.items()}
             for device in devices:
                 for variant in study.experiment.variants if selection.variants else study.family.variants:
-                    key, folder = (study.origin, study.family.name, variant, device), Path(tempfile.mkdtemp(dir=scratch))
+                    key, folder = (
+                        (study.origin, study.family.name, variant, device),
+                        Path(tempfile.mkdtemp(dir=scratch)),
+                    )
                     questions[key] = _Question(*key, examples, fixed, timeout, folder)
         jobs = [
             Job(_ask, q, functools.partial(receive, q), lambda _, cause, q=q: receive(q, ("failed", cause)))  # type: ignore[misc]
@@ -111,7 +119,9 @@ def _save(example: Any, folder: Path) -> None:
     axes, made = example
     values = dict(made.shared if isinstance(made, Batch) else made)
     if isinstance(made, Batch):
-        values |= {name: state if np.ndim(made.index) == 0 else state[made.index] for name, state in made.states.items()}
+        values |= {
+            name: state if np.ndim(made.index) == 0 else state[made.index] for name, state in made.states.items()
+        }
     np.savez(stream := io.BytesIO(), **values)
     (folder / "inputs.npz").write_bytes(stream.getvalue())
     lines = [", ".join(f"{axis}={value}" for axis, value in axes.items())]

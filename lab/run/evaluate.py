@@ -105,7 +105,9 @@ class _Evaluation:
         except UsageError:
             raise
         except (Exception, SystemExit) as error:
-            case.status, case.reason = ("skipped", str(error)) if isinstance(error, Unsupported) else ("failed", explain(error))
+            case.status, case.reason = (
+                ("skipped", str(error)) if isinstance(error, Unsupported) else ("failed", explain(error))
+            )
             taints = case.status == "failed" and phase != "build" and case.kind == "cuda"
             raise _Settled(number, case, taints) from error
 
@@ -116,7 +118,9 @@ class _Evaluation:
         with self.acting_for(number, "build", _PLANNING_SECONDS):
             program = supply.program_of(task, member, problem, self.device.target)
             limit = task.options.most_ptx_threads
-            threads = max((math.prod(op.grid) * op.block for op in leaves(program.ops) if isinstance(op, KernelOp)), default=0)
+            threads = max(
+                (math.prod(op.grid) * op.block for op in leaves(program.ops) if isinstance(op, KernelOp)), default=0
+            )
             if task.device == "ptx" and limit and threads > limit:
                 raise Unsupported(f"{threads} threads take long on ptx. Name --device ptx to run them all the same.")
         if problem.judged_by_baseline:
@@ -124,18 +128,29 @@ class _Evaluation:
                 judge = task.study.family.baseline
                 if any(s == "failed" and task.members[n].variant == judge for n, s in self.statuses.items()):
                     raise Unsupported(f"The baseline '{judge}' is the judge, and it failed.")
-                problem = supply.answered(supply.family_of(task), problem, member.variant, task.device, task.options.arch)
+                problem = supply.answered(
+                    supply.family_of(task), problem, member.variant, task.device, task.options.arch
+                )
         self.entries[number] = _Entry(self._row(number, problem, program), problem, program)
 
     def _row(self, number: int, problem: Problem, program: Program) -> Case:
         task, experiment = self.task, self.experiment
-        conditions = [task.members[number].axes.get("wave", 32)] if task.device == "ptx" else [experiment.cache, experiment.margin]
+        conditions = (
+            [task.members[number].axes.get("wave", 32)]
+            if task.device == "ptx"
+            else [experiment.cache, experiment.margin]
+        )
         if number != _BASELINE and task.device != "ptx":
             conditions.append(self.entries[_BASELINE].program.key if _BASELINE in self.entries else "")
         code = [binary.figures.hash for binary in program.binaries.values()] + list(program.host_code)
         if folder := task.options.folder:
             for binary in program.binaries.values():
-                stem = folder / "code" / safe_name(experiment.family) / f"{safe_name(binary.figures.name)}-{binary.figures.hash}"
+                stem = (
+                    folder
+                    / "code"
+                    / safe_name(experiment.family)
+                    / f"{safe_name(binary.figures.name)}-{binary.figures.hash}"
+                )
                 stem.parent.mkdir(parents=True, exist_ok=True)
                 for suffix, text in ((".ptx", binary.ptx), (".sass", binary.sass)):
                     if text:

@@ -130,7 +130,9 @@ def _tasks(study: Study, device: str, options: Options, request: Request) -> lis
 
 def _work_through(tasks: list[Task], store: Store, workers: Workers, console: Console) -> None:
     columns = TextColumn("cases"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, refresh_per_second=1, disable=not console.is_terminal) as progress:
+    with Progress(
+        *columns, console=console, transient=True, refresh_per_second=1, disable=not console.is_terminal
+    ) as progress:
         bar = progress.add_task("", total=sum(len(task.members) for task in tasks))
 
         def receive(task: Task, rows: dict[int, Case]) -> None:

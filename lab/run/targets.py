@@ -48,7 +48,9 @@ class Selection:
 
 
 def resolve(targets: Sequence[str], selection: Selection, describe: Describe) -> list[Study]:
-    studies = [s for target in dict.fromkeys(targets or catalog.builtin_experiments()) for s in _studies(target, describe)]
+    studies = [
+        s for target in dict.fromkeys(targets or catalog.builtin_experiments()) for s in _studies(target, describe)
+    ]
     for study in studies:
         _vet(study)
     if selection.inputs:
@@ -62,7 +64,9 @@ def resolve(targets: Sequence[str], selection: Selection, describe: Describe) ->
     _apply_settings(studies, selection.settings)
     names = [study.experiment.name for study in studies]
     if twice := next((name for name in names if names.count(name) > 1), None):
-        raise UsageError(f"Two targets give an experiment named '{twice}'. Run them apart, or set `name` in a TOML file.")
+        raise UsageError(
+            f"Two targets give an experiment named '{twice}'. Run them apart, or set `name` in a TOML file."
+        )
     return studies
 
 
@@ -83,7 +87,9 @@ def _studies(target: str, describe: Describe) -> list[Study]:
         return [Study(entry.experiment, entry.family, origin) for entry in read_manifest(path).studies]
     studies = []
     for family in describe(origin):
-        experiment = read_experiment(builtin[family.name]) if family.builtin else Experiment(family.name, name=family.name)
+        experiment = (
+            read_experiment(builtin[family.name]) if family.builtin else Experiment(family.name, name=family.name)
+        )
         if family.builtin:
             experiment = replace(experiment, variants=experiment.variants + family.added, baseline=family.baseline)
         studies.append(Study(experiment, family, origin))
@@ -111,8 +117,12 @@ def _from_toml(path: Path, describe: Describe) -> list[Study]:
 def _vet(study: Study) -> None:
     experiment, family = study.experiment, study.family
     if clash := RESERVED & family.axes.keys():
-        raise UsageError(f"Family '{family.name}' has an axis '{min(clash)}', which is a column of the results. Rename it.")
-    experiment.question = experiment.question or f"Which {experiment.compare} of {family.name} is fastest, and is it right?"
+        raise UsageError(
+            f"Family '{family.name}' has an axis '{min(clash)}', which is a column of the results. Rename it."
+        )
+    experiment.question = (
+        experiment.question or f"Which {experiment.compare} of {family.name} is fastest, and is it right?"
+    )
     experiment.axes = _typed(study, experiment.axes)
     experiment.device = {kind: _typed(study, axes) for kind, axes in experiment.device.items()}
     names = experiment.variants or family.variants

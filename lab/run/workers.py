@@ -55,7 +55,9 @@ class _Worker:
         code = self.process.exitcode or 0
         if code >= 0:
             return f"The process exited with status {code}."
-        return f"Crashed with {signal.Signals(-code).name} ({signal.strsignal(-code)}). --device ptx names a stray access."
+        return (
+            f"Crashed with {signal.Signals(-code).name} ({signal.strsignal(-code)}). --device ptx names a stray access."
+        )
 
 
 class Workers:

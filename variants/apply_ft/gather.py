@@ -8,7 +8,9 @@ from variants.apply_ft.wrench import Bodies, about_root, bodies_of, deliver, end
 
 
 @wp.kernel
-def gather_down(dof_bodyid: wp.array[int], subtree_end: wp.array[int], bodies: Bodies, add: bool, qfrc: wp.array2d[float]) -> None:
+def gather_down(
+    dof_bodyid: wp.array[int], subtree_end: wp.array[int], bodies: Bodies, add: bool, qfrc: wp.array2d[float]
+) -> None:
     world, dof = wp.tid()
     first = dof_bodyid[dof]
     root, motion, total = bodies.rootid[first], bodies.cdof[world, dof], float(0.0)

@@ -40,7 +40,12 @@ def marked_sum(
 
 @wp.kernel
 def gather_marked(
-    dof_bodyid: wp.array[int], subtree_end: wp.array[int], bodies: Bodies, mask: wp.array2d[int], add: bool, qfrc: wp.array2d[float]
+    dof_bodyid: wp.array[int],
+    subtree_end: wp.array[int],
+    bodies: Bodies,
+    mask: wp.array2d[int],
+    add: bool,
+    qfrc: wp.array2d[float],
 ) -> None:
     world, dof = wp.tid()
     if mask[world, 0] != 0:

@@ -18,7 +18,12 @@ def _recorded(a: Arguments, sparse: bool) -> list[Step]:
     weld = bodies.copy()
     for body in bodies[counts == 0]:
         weld[body] = weld[parents[body]]
-    derived = {"weldid": weld, "dofnum": counts, "dofadr": np.cumsum(counts) - counts, "subtreenum": subtree_ends(parents) - bodies}
+    derived = {
+        "weldid": weld,
+        "dofnum": counts,
+        "dofadr": np.cumsum(counts) - counts,
+        "subtreenum": subtree_ends(parents) - bodies,
+    }
     tables = {f"body_{name}": a.table(f"body_{name}", values, np.int32) for name, values in derived.items()}
     tables |= {"body_rootid": a.body_rootid, "dof_bodyid": a.dof_bodyid, "dof_parentid": a.dof_parentid}
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from lab import Batch, Family
 from lab.errors import UsageError
-from variants.rigid import rollouts
 from variants.admission import require, within
+from variants.rigid import rollouts
 from variants.rigid.forests import forests, subtree_ends, tree_tables
 
 TABLES = ("body_parentid", "body_rootid", "dof_bodyid", "dof_parentid")
@@ -47,7 +47,9 @@ def _wrenches(rng: np.random.Generator, states: int, bodies: int, loaded: float)
 def _summed(terms: Any, ft: np.ndarray, cdof: np.ndarray, moment: np.ndarray, **tables: np.ndarray) -> np.ndarray:
     first, bodies = tables["dof_bodyid"][:, None], np.arange(ft.shape[1])
     moves = (first <= bodies) & (bodies < subtree_ends(tables["body_parentid"])[first])
-    return np.sum(terms(cdof) * (moves @ np.concatenate([moment, terms(ft[..., :3])], axis=2, dtype=np.float64)), axis=2)
+    return np.sum(
+        terms(cdof) * (moves @ np.concatenate([moment, terms(ft[..., :3])], axis=2, dtype=np.float64)), axis=2
+    )
 
 
 def reference(xipos: np.ndarray, subtree_com: np.ndarray, add: bool, **given: np.ndarray) -> dict[str, np.ndarray]:
@@ -58,7 +60,10 @@ def reference(xipos: np.ndarray, subtree_com: np.ndarray, add: bool, **given: np
 
 def allowance(xipos: np.ndarray, subtree_com: np.ndarray, add: bool, **given: np.ndarray) -> dict[str, np.ndarray]:
     """Rounding error grows with the size of a dof's own terms, so a small wrench next to a large one still counts."""
-    ft, reach = np.abs(given["ft"]), (np.abs(xipos) + np.abs(subtree_com[:, given["body_rootid"]])).max(axis=2, keepdims=True)
+    ft, reach = (
+        np.abs(given["ft"]),
+        (np.abs(xipos) + np.abs(subtree_com[:, given["body_rootid"]])).max(axis=2, keepdims=True),
+    )
     size = _summed(np.abs, moment=ft[..., 3:] + reach * ft[..., :3].sum(axis=2, keepdims=True), **given)
     return {"qfrc": 1e-6 * (size + add * np.abs(given["qfrc"]))}
 
@@ -78,7 +83,9 @@ def admit(body_parentid: np.ndarray, dof_bodyid: np.ndarray, **given: np.ndarray
     within("dof_bodyid", dof_bodyid, np.concatenate([[1], dof_bodyid[:-1]])[: len(dof_bodyid)], len(bodies) - 1)
     implied = tree_tables(body_parentid.tolist(), np.bincount(dof_bodyid, minlength=len(bodies)).tolist())
     for name in ("body_rootid", "dof_parentid"):
-        require(given[name] == implied[name], name, given[name], "that does not follow from body_parentid and dof_bodyid")
+        require(
+            given[name] == implied[name], name, given[name], "that does not follow from body_parentid and dof_bodyid"
+        )
 
 
 @st.composite
@@ -87,7 +94,11 @@ def examples(draw: st.DrawFn) -> Batch:
     sizes = st.one_of(st.integers(1, 8), st.sampled_from([1, 31, 32, 63]))
     tables = draw(forests(sizes, draw(st.sampled_from([st.sampled_from([1, 0, 3, 6]), st.just(1), st.just(0)]))))
     worlds, loaded = draw(st.integers(1, 3)), draw(st.sampled_from([1.0, 0.3, 0.0]))
-    decades, add, rng = draw(st.sampled_from([0, 6])), draw(st.booleans()), np.random.default_rng(draw(st.integers(0, 99)))
+    decades, add, rng = (
+        draw(st.sampled_from([0, 6])),
+        draw(st.booleans()),
+        np.random.default_rng(draw(st.integers(0, 99))),
+    )
     nbody, nv = len(tables["body_parentid"]), len(tables["dof_bodyid"])
     shapes = {"xipos": (nbody, 3), "subtree_com": (nbody, 3), "cdof": (nv, 6)} | ({"qfrc": (nv,)} if add else {})
     states = {name: rng.standard_normal((worlds, *shape), np.float32) for name, shape in shapes.items()}
@@ -106,6 +117,12 @@ family = Family(
     admit=admit,
     shapes={
         **{"ft": "worlds nbody 6", "xipos": "worlds nbody 3", "subtree_com": "worlds nbody 3", "cdof": "worlds nv 6"},
-        **{"qfrc": "worlds nv", "body_parentid": "nbody", "body_rootid": "nbody", "dof_bodyid": "nv", "dof_parentid": "nv"},
+        **{
+            "qfrc": "worlds nv",
+            "body_parentid": "nbody",
+            "body_rootid": "nbody",
+            "dof_bodyid": "nv",
+            "dof_parentid": "nv",
+        },
     },
 )

@@ -39,7 +39,12 @@ def mark_by_word(ft: wp.array2d[wp.spatial_vector], mask: wp.array2d[int]) -> No
 
 @wp.kernel
 def gather_four(
-    dof_bodyid: wp.array[int], subtree_end: wp.array[int], bodies: Bodies, mask: wp.array2d[int], add: bool, qfrc: wp.array2d[float]
+    dof_bodyid: wp.array[int],
+    subtree_end: wp.array[int],
+    bodies: Bodies,
+    mask: wp.array2d[int],
+    add: bool,
+    qfrc: wp.array2d[float],
 ) -> None:
     world, quad = wp.tid()
     has_wrench = mask[world, 0] != 0

@@ -17,7 +17,9 @@ def scatter_kernel(ordered_records: int = 0) -> Any:
     ordering = {"deterministic": wp.DeterministicMode.RUN_TO_RUN, "deterministic_max_records": ordered_records}
 
     @wp.kernel(module="unique", enable_backward=False, module_options=ordering if ordered_records else {})
-    def scatter_up(last_dof: wp.array[int], dof_parentid: wp.array[int], bodies: Bodies, qfrc: wp.array2d[float]) -> None:
+    def scatter_up(
+        last_dof: wp.array[int], dof_parentid: wp.array[int], bodies: Bodies, qfrc: wp.array2d[float]
+    ) -> None:
         world, body = wp.tid()
         ft = bodies.ft[world, body]
         if not is_loaded(ft):

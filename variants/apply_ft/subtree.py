@@ -28,7 +28,12 @@ def hold(body: int, wrench: wp.spatial_vector) -> None:
 
 @wp.kernel(grid_stride=False)
 def sum_subtrees(
-    round_start: wp.array[int], joins: wp.array[wp.vec2i], dof_bodyid: wp.array[int], bodies: Bodies, add: bool, qfrc: wp.array2d[float]
+    round_start: wp.array[int],
+    joins: wp.array[wp.vec2i],
+    dof_bodyid: wp.array[int],
+    bodies: Bodies,
+    add: bool,
+    qfrc: wp.array2d[float],
 ) -> None:
     world, lane = wp.tid()
     lanes, any_loaded = wp.block_dim(), bool(False)
@@ -79,4 +84,6 @@ def subtree(a: Arguments) -> list[Step]:
     starts = a.table("round_start", np.cumsum([0, *map(len, rounds)]), np.int32)
     joins = a.table("joins", np.reshape([join for joins in rounds for join in joins], (-1, 2)), np.int32)
     worlds, bodies, _ = a.ft.shape
-    return [block_per_world(a, sum_subtrees, worlds, [starts, joins, a.dof_bodyid, bodies_of(a), a.add, a.qfrc], 6 * bodies)]
+    return [
+        block_per_world(a, sum_subtrees, worlds, [starts, joins, a.dof_bodyid, bodies_of(a), a.add, a.qfrc], 6 * bodies)
+    ]

@@ -54,7 +54,9 @@ def warp_vote(a: Arguments) -> list[Step]:
         seat[:, 3:].view(np.uint16)[:] = (dofs[0], dofs[-1] + 1) if len(dofs) else 0
     warps = max((a.block_dim or 128) // 32, 1)
     constants = {"WARPS": warps, "ROUNDS": rounds, "PASSES": passes, "ADD": int(a.add)}
-    kernel = CudaKernel("warp_vote.cu", "vote_and_shuffle", options=[f"-D{name}={value}" for name, value in constants.items()])
+    kernel = CudaKernel(
+        "warp_vote.cu", "vote_and_shuffle", options=[f"-D{name}={value}" for name, value in constants.items()]
+    )
     tables = [a.table("seats", seats), a.table("dof_lane", dof_lane)]
     args = [*tables, worlds, len(ends), nv, a.ft, a.xipos, a.subtree_com, a.cdof, a.qfrc]
     return [Launch(kernel, (-(-worlds // warps), len(parts)), args, tiled=True, block_dim=32 * warps)]

@@ -75,4 +75,8 @@ def add_mass(rows: Rows, places: wp.array[wp.vec2i], M: wp.array2d[float], mirro
 
 def around_atomics(a: Arguments, h: Hessian, launch: Launch, mirror: bool = False) -> list[Step]:
     """Zero H, run a launch that adds to it, and add M."""
-    return [Fill(h.H, 0), launch, Launch(add_mass, a.M.shape, [h.rows, a.table("M_places", mass_places(a)), a.M, mirror, h.H])]
+    return [
+        Fill(h.H, 0),
+        launch,
+        Launch(add_mass, a.M.shape, [h.rows, a.table("M_places", mass_places(a)), a.M, mirror, h.H]),
+    ]

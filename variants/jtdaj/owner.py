@@ -33,7 +33,9 @@ def next_owned(rows: Rows, world: int, start: int, count: int, begin: int, lane:
 
 
 @wp.func
-def owned_rows(rows: Rows, mass: Mass, state: wp.array2d[int], world: int, lane: int, lanes: int, H: wp.array3d[float]) -> None:
+def owned_rows(
+    rows: Rows, mass: Mass, state: wp.array2d[int], world: int, lane: int, lanes: int, H: wp.array3d[float]
+) -> None:
     """Rows lane, lane + lanes and so on of one world's H."""
     for i in range(lane, H.shape[1], lanes):
         for j in range(i + 1):

@@ -12,7 +12,9 @@ _SHAPES = PATTERN | {"state": "worlds njmax"}
 
 def _batch(arrays: Arrays, index: np.ndarray | int, mjcf: str = "") -> Batch:
     states = {name: arrays[name] for name in _SHAPES if name not in MASS_TABLES}
-    return Batch(states, index, shared={**{name: arrays[name] for name in MASS_TABLES}, "mjcf": mjcf, "pyramidal": False})
+    return Batch(
+        states, index, shared={**{name: arrays[name] for name in MASS_TABLES}, "mjcf": mjcf, "pyramidal": False}
+    )
 
 
 def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024) -> Batch:
@@ -43,7 +45,9 @@ def allowance(H: np.ndarray) -> Arrays:
 def floor(**arrays: np.ndarray) -> np.ndarray:
     """M, each row's state, the active rows with their weights, and the lower triangle."""
     active, nv = _weights(arrays, arrays["D"].shape[1]) != 0, len(arrays["M_rowadr"])
-    return 4 * (arrays["M"].shape[1] + arrays["nefc"] + (active * (1 + arrays["rownnz"])).sum(axis=1) + nv * (nv + 1) // 2)
+    return 4 * (
+        arrays["M"].shape[1] + arrays["nefc"] + (active * (1 + arrays["rownnz"])).sum(axis=1) + nv * (nv + 1) // 2
+    )
 
 
 family = Family(

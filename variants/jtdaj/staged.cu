@@ -100,7 +100,9 @@ extern "C" __global__ void __launch_bounds__(32) stage_triangle(
     // Rows 4 b to 4 b + 3 have b + 1 quads each, and 2 b (b + 1) quads lie before them.
     H += (size_t)world * (NV * ROW_QUADS);
 #pragma unroll 4
-    for (unsigned quad = lane; quad < QUADS; quad += 32) {
+    for (unsigned n = 0; n < QUADS; n += 32) {
+        const unsigned quad = n + lane;
+        if (quad >= QUADS) break;
         const unsigned band = triangular_root(quad / 4), within = quad - 2 * band * (band + 1), width = band + 1;
         const unsigned row = (within >= width) + (within >= 2 * width) + (within >= 3 * width);
         H[(4 * band + row) * ROW_QUADS + within - row * width] = stage.triangle[quad];

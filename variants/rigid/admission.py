@@ -13,7 +13,9 @@ def admit_rows(**given: Any) -> dict[str, Any]:
     nv, (worlds, njmax) = len(given["M_rowadr"]), rownnz.shape
     lengths = given["M_rownnz"]
     within("M_rownnz", lengths, 1, np.arange(nv) + 1)
-    require(given["M_rowadr"] == np.cumsum(lengths) - lengths, "M_rowadr", given["M_rowadr"], "rows of M must be packed")
+    require(
+        given["M_rowadr"] == np.cumsum(lengths) - lengths, "M_rowadr", given["M_rowadr"], "rows of M must be packed"
+    )
     if lengths.sum() != len(given["M_colind"]):
         raise ValueError(f"M_rownnz adds up to {lengths.sum()}, but M_colind has {len(given['M_colind'])} entries.")
     within("M_colind", given["M_colind"], 0, np.repeat(np.arange(nv), lengths))

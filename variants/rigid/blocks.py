@@ -85,8 +85,12 @@ def lanes_of(a: Arguments) -> int:
     return 1 if a.target.kind == "cpu" else a.block_dim or 32
 
 
-def block_per_world(a: Arguments, kernel: Any, worlds: int, args: list[Any], words: int = 0, name: str | None = None) -> Launch:
+def block_per_world(
+    a: Arguments, kernel: Any, worlds: int, args: list[Any], words: int = 0, name: str | None = None
+) -> Launch:
     """A launch of one warp per world, unless `block_dim` says otherwise, with so many words of shared memory."""
     if words > MOST_SHARED_WORDS:
-        raise Unsupported(f"This model needs {words // 256} KiB of shared memory, and a block has {MOST_SHARED_WORDS // 256}.")
+        raise Unsupported(
+            f"This model needs {words // 256} KiB of shared memory, and a block has {MOST_SHARED_WORDS // 256}."
+        )
     return Launch(kernel, worlds, args, tiled=True, block_dim=lanes_of(a), shared_bytes=4 * words, name=name)

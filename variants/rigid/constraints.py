@@ -62,12 +62,17 @@ def _world(model: mujoco.MjModel, data: mujoco.MjData) -> dict[str, Any]:
     mujoco.mj_constraintUpdate(model, data, residual - data.efc_aref, None)
     spans = [slice(start, start + count) for start, count in zip(data.efc_J_rowadr, data.efc_J_rownnz, strict=True)]
     rows = {name: getattr(data, f"efc_{name}").copy() for name in ("D", "aref", "frictionloss", "state", "type", "id")}
-    whole = {name: np.copy(getattr(data, name)) for name in ("ne", "nf", "M", "qacc", "qacc_warmstart", "qacc_smooth", "qfrc_smooth")}
+    whole = {
+        name: np.copy(getattr(data, name))
+        for name in ("ne", "nf", "M", "qacc", "qacc_warmstart", "qacc_smooth", "qfrc_smooth")
+    }
     constraints = list(zip(data.efc_type, data.efc_id, strict=True))
     return rows | whole | _sparse([data.efc_J_colind[s] for s in spans], [data.efc_J[s] for s in spans], constraints)
 
 
-def _sparse(columns: Sequence[np.ndarray], values: Sequence[np.ndarray], constraints: Sequence[object]) -> dict[str, Any]:
+def _sparse(
+    columns: Sequence[np.ndarray], values: Sequence[np.ndarray], constraints: Sequence[object]
+) -> dict[str, Any]:
     counts = np.array([len(row) for row in columns], int)
     labels = [(constraint, row.tolist()) for constraint, row in zip(constraints, columns, strict=True)]
     starts = np.array([row for row, label in enumerate(labels) if row == 0 or label != labels[row - 1]], int)
@@ -93,7 +98,9 @@ def stacked(worlds: Sequence[dict[str, Any]], capacity: int) -> Arrays:
     return arrays
 
 
-def dense_J(nefc: np.ndarray, rownnz: np.ndarray, rowadr: np.ndarray, colind: np.ndarray, J: np.ndarray, nv: int) -> np.ndarray:
+def dense_J(
+    nefc: np.ndarray, rownnz: np.ndarray, rowadr: np.ndarray, colind: np.ndarray, J: np.ndarray, nv: int
+) -> np.ndarray:
     counts = np.where(np.arange(rownnz.shape[1]) < nefc[:, None], rownnz, 0)
     world, row, k = np.nonzero(np.arange(counts.max(initial=0)) < counts[..., None])
     dense = np.zeros((*rownnz.shape, nv), J.dtype)

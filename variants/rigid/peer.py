@@ -52,7 +52,12 @@ class Peer:
         if self.m.is_sparse:
             blocks = _blocks(a)
             d["dof_frictionadr"] = blocks.pop("dof_frictionadr")
-            efc |= blocks | {"J": a.J[:, None], "J_colind": a.colind[:, None], "J_rownnz": a.rownnz, "J_rowadr": a.rowadr}
+            efc |= blocks | {
+                "J": a.J[:, None],
+                "J_colind": a.colind[:, None],
+                "J_rownnz": a.rownnz,
+                "J_rowadr": a.rowadr,
+            }
         else:
             dense = functools.partial(constraints.dense_J, nv=self.m.nv_pad)
             efc["J"] = a.layout("dense J, padded", dense, a.nefc, a.rownnz, a.rowadr, a.colind, a.J)
@@ -97,22 +102,33 @@ def _blocks(a: Arguments) -> dict[str, Buffer]:
     """Its groups leave out the friction of single dofs, which it looks up by dof."""
     arrays = constraints.from_model(a.mjcf, a.pyramidal)
     found = {name: np.zeros_like(arrays["rownnz"]) for name in ("jtdaj_adr", "jtdaj_nrow")}
-    found["jtdaj_nblock"], found["dof_frictionadr"] = np.zeros_like(arrays["nefc"]), np.full(arrays["qacc"].shape, -1, np.int32)
+    found["jtdaj_nblock"], found["dof_frictionadr"] = (
+        np.zeros_like(arrays["nefc"]),
+        np.full(arrays["qacc"].shape, -1, np.int32),
+    )
     for world, (nefc, ngroup) in enumerate(zip(arrays["nefc"], arrays["ngroup"], strict=True)):
         starts = arrays["group_start"][world, :ngroup]
         friction = arrays["type"][world, starts] == mujoco.mjtConstraint.mjCNSTR_FRICTION_DOF
         count = found["jtdaj_nblock"][world] = np.count_nonzero(~friction)
         found["jtdaj_adr"][world, :count] = starts[~friction]
         found["jtdaj_nrow"][world, :count] = np.diff(starts, append=nefc)[~friction]
-        found["dof_frictionadr"][world, arrays["colind"][world, arrays["rowadr"][world, starts[friction]]]] = starts[friction]
-    return {name: a.layout("the peer's row groups", lambda _, found=array: found, a.nefc) for name, array in found.items()}
+        found["dof_frictionadr"][world, arrays["colind"][world, arrays["rowadr"][world, starts[friction]]]] = starts[
+            friction
+        ]
+    return {
+        name: a.layout("the peer's row groups", lambda _, found=array: found, a.nefc) for name, array in found.items()
+    }
 
 
 @contextlib.contextmanager
 def _as_on_gpu(a: Arguments) -> Iterator[None]:
     """Three of its functions size grids by occupancy. On `ptx` each world gets the threads it has among 8192."""
     solver, gpu = module("solver"), SimpleNamespace(is_cuda=True, is_cpu=False)
-    threads, groups, blocks = solver.efc_threads_per_world, solver.jtdaj_groups_per_world, solver._update_qfrc_constraint_blocks
+    threads, groups, blocks = (
+        solver.efc_threads_per_world,
+        solver.jtdaj_groups_per_world,
+        solver._update_qfrc_constraint_blocks,
+    )
 
     def worlds(count: int) -> int:
         return _BENCHMARK_WORLDS if a.target.kind == "ptx" else count
@@ -122,11 +138,18 @@ def _as_on_gpu(a: Arguments) -> Iterator[None]:
             return groups(worlds(count), *rest)
 
     replacements = {
-        "efc_threads_per_world": lambda count, njmax, _, *rest, **more: threads(worlds(count), njmax, gpu, *rest, **more),
+        "efc_threads_per_world": lambda count, njmax, _, *rest, **more: threads(
+            worlds(count), njmax, gpu, *rest, **more
+        ),
         "jtdaj_groups_per_world": groups_per_world,
-        "_update_qfrc_constraint_blocks": lambda m, d, *rest: blocks(m, _with(d, qacc=SimpleNamespace(device=gpu)), *rest),
+        "_update_qfrc_constraint_blocks": lambda m, d, *rest: blocks(
+            m, _with(d, qacc=SimpleNamespace(device=gpu)), *rest
+        ),
     }
-    with mock.patch.multiple(solver, **replacements), mock.patch.object(wp, "get_suggested_block_size", functools.partial(_occupancy, a)):
+    with (
+        mock.patch.multiple(solver, **replacements),
+        mock.patch.object(wp, "get_suggested_block_size", functools.partial(_occupancy, a)),
+    ):
         yield
 
 

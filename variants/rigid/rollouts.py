@@ -23,7 +23,11 @@ def load(name: str) -> mujoco.MjModel:
         raise UsageError(f"{unknown('model', name, _MODELS)} Or give the path of an MJCF file.")
     try:
         # MuJoCo chooses its parser by the suffix, in lower case only.
-        spec = mujoco.MjSpec.from_file(str(path)) if path.suffix == ".xml" else mujoco.MjSpec.from_string(path.read_text("utf-8-sig"))
+        spec = (
+            mujoco.MjSpec.from_file(str(path))
+            if path.suffix == ".xml"
+            else mujoco.MjSpec.from_string(path.read_text("utf-8-sig"))
+        )
         spec.modelfiledir = f"{path.parent}/"
         model = spec.compile()
     except ValueError as error:
@@ -36,7 +40,10 @@ def load(name: str) -> mujoco.MjModel:
 @functools.cache
 def _snapshots(name: str) -> np.ndarray:
     model, rng = load(name), np.random.default_rng(0)
-    data, snapshots = mujoco.MjData(model), np.empty((_ROLLOUTS, STATES // _ROLLOUTS, mujoco.mj_stateSize(model, _STATE)))
+    data, snapshots = (
+        mujoco.MjData(model),
+        np.empty((_ROLLOUTS, STATES // _ROLLOUTS, mujoco.mj_stateSize(model, _STATE))),
+    )
     low, high = np.where(model.actuator_ctrllimited.astype(bool), model.actuator_ctrlrange.T, [[-1], [1]])
     mujoco.set_mju_user_warning(lambda text: None)  # MuJoCo would write a log file into the user's folder.
     for rollout in snapshots:

@@ -23,6 +23,7 @@ from variants.solver.cholesky import direction_by_block, direction_by_thread
 from variants.solver.newton import MOST_ITERATIONS, Search, Solve, solve_of, step_world
 from variants.solver.problem import family
 from variants.solver_init.fused import fused_steps
+from variants.solver_init.fused_warp import fused_warp_steps
 from variants.solver_init.per_constraint import per_constraint_steps
 from variants.solver_init.per_env import per_env_steps
 from variants.solver_init.stages import Found, Given, Init
@@ -65,16 +66,23 @@ def flag_unfinished(converged: wp.array[int], unfinished: wp.array[int]) -> None
         unfinished[0] = 1
 
 
-def newton_steps(a: Arguments, solve: Solve, init: InitSteps, hessian: HessianSteps, by_thread: bool = False) -> list[Step]:
+def newton_steps(
+    a: Arguments, solve: Solve, init: InitSteps, hessian: HessianSteps, by_thread: bool = False
+) -> list[Step]:
     """Any init with any Hessian. The steps of a stage have its name, so the report gives each stage's share."""
     worlds, search, unfinished = len(a.nefc), solve.search, a.scratch("unfinished", 1, np.int32)
 
     def stage(name: str, *steps: Step) -> list[Step]:
-        sized = [replace(s, block_dim=a.block_dim or 32) if isinstance(s, Launch) and s.dim == worlds and not s.tiled else s for s in steps]
+        sized = [
+            replace(s, block_dim=a.block_dim or 32) if isinstance(s, Launch) and s.dim == worlds and not s.tiled else s
+            for s in steps
+        ]
         return [replace(step, name=name) for step in sized]  # type: ignore[call-arg]
 
     factors = [solve.again.rows, solve.hessian.H, solve.again.found["grad"], search["direction"]]
-    factor = Launch(factor_by_thread, worlds, factors) if by_thread else block_per_world(a, factor_by_block, worlds, factors)
+    factor = (
+        Launch(factor_by_thread, worlds, factors) if by_thread else block_per_world(a, factor_by_block, worlds, factors)
+    )
     iteration = [
         *stage("hessian", *hessian(a, solve.hessian)),
         *stage("cholesky", factor),
@@ -127,4 +135,5 @@ def decomposed_fused(a: Arguments) -> list[Step]:
 
 @family.variant(deterministic=True)
 def decomposed_staged(a: Arguments) -> list[Step]:
-    return newton_steps(a, solve_of(a, padded_hessian(a)), fused_steps, staged_steps)
+    """With the two pieces in CUDA C++."""
+    return newton_steps(a, solve_of(a, padded_hessian(a)), fused_warp_steps, staged_steps)

@@ -13,7 +13,9 @@ from variants.solver_init.stages import Found, Given
 
 
 @wp.kernel
-def solve_world(rows: Rows, given: Given, found: Found, mass: Mass, search: Search, most: int, H: wp.array3d[float]) -> None:
+def solve_world(
+    rows: Rows, given: Given, found: Found, mass: Mass, search: Search, most: int, H: wp.array3d[float]
+) -> None:
     world = wp.tid()
     search.iterations[world] = 0
     current = given

@@ -53,7 +53,12 @@ def solve_of(a: Arguments, H: Buffer | None = None, by_thread: bool = False) -> 
     rows, given = rows_of(a), given_of(a)
     unfinished = rows | {"done": search["converged"]}
     again = Init(unfinished, given | {"warmstart": True, "qacc_warmstart": a.qacc}, found)
-    return Solve(Init(rows, given, found), again, Hessian(unfinished, found["state"], scratch("H", nv, nv) if H is None else H), search)
+    return Solve(
+        Init(rows, given, found),
+        again,
+        Hessian(unfinished, found["state"], scratch("H", nv, nv) if H is None else H),
+        search,
+    )
 
 
 @wp.func

@@ -19,7 +19,11 @@ def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024) 
 def reference(**arrays: np.ndarray) -> Arrays:
     """For inputs that MuJoCo did not make: Newton's method in float64, with steps found by bisection."""
     M, J = constraints.dense_problem(arrays)
-    D, aref, qacc = arrays["D"][:, : J.shape[1]], arrays["aref"][:, : J.shape[1]], arrays["qacc_smooth"].astype(np.float64)
+    D, aref, qacc = (
+        arrays["D"][:, : J.shape[1]],
+        arrays["aref"][:, : J.shape[1]],
+        arrays["qacc_smooth"].astype(np.float64),
+    )
     for _ in range(100):
         x, inertial = np.matvec(J, qacc) - aref, np.matvec(M, qacc) - arrays["qfrc_smooth"]
         state, force, _costs = row_law(x, arrays)
@@ -31,7 +35,11 @@ def reference(**arrays: np.ndarray) -> Arrays:
         low, width = np.zeros(len(qacc)), 1.0
         for _ in range(14):
             step = low + width
-            slope = np.vecdot(search, inertial) + step * curvature - np.vecdot(along, row_law(x + step[:, None] * along, arrays)[1])
+            slope = (
+                np.vecdot(search, inertial)
+                + step * curvature
+                - np.vecdot(along, row_law(x + step[:, None] * along, arrays)[1])
+            )
             low, width = np.where(slope <= 1e-9 * curvature, step, low), width / 2
         qacc = qacc + (low + 2 * width * (low < 1))[:, None] * search
     return {"qacc": qacc}

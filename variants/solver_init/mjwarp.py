@@ -19,7 +19,9 @@ def _recorded(a: Arguments, sparse: bool) -> list[Step]:
     def init(m: Any, d: Any, ctx: Any) -> None:
         dofs = d.nworld, m.nv
         chosen = solver._solve_init_dof(a.warmstart, m.is_sparse, True)
-        wp.launch(chosen, dofs, [d.nefc, d.qacc_warmstart, d.qacc_smooth, d.njmax], [d.qacc, d.qfrc_constraint, d.efc.J])
+        wp.launch(
+            chosen, dofs, [d.nefc, d.qacc_warmstart, d.qacc_smooth, d.njmax], [d.qacc, d.qfrc_constraint, d.efc.J]
+        )
         solver._init_jaref(m, d, ctx, ctx.done)
         support.mul_m(m, d, d.efc.Ma, d.qacc, ctx.done)
         solver._update_constraint(m, d, ctx)

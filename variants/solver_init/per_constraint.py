@@ -8,7 +8,18 @@ import warp as wp
 from lab import Arguments, Launch, Step
 from variants.rigid.rows import Rows, is_done
 from variants.solver_init.problem import family
-from variants.solver_init.stages import Found, Given, Init, column_times_force, init_of, mass_times, row_times, settle_dof, settle_row, start
+from variants.solver_init.stages import (
+    Found,
+    Given,
+    Init,
+    column_times_force,
+    init_of,
+    mass_times,
+    row_times,
+    settle_dof,
+    settle_row,
+    start,
+)
 
 
 @wp.func
@@ -32,7 +43,9 @@ def _kernels(dense: bool) -> tuple[Any, Any]:
         slow, fast = wp.tid()
         world, row = world_and_item(slow, fast, world_last)
         if not is_done(rows, world) and row < rows.nefc[world]:
-            _force, cost = settle_row(rows, given, found, world, row, row_times(rows, given, found.qacc, world, row, dense))
+            _force, cost = settle_row(
+                rows, given, found, world, row, row_times(rows, given, found.qacc, world, row, dense)
+            )
             costs[world, found.qacc.shape[1] + row] = cost
 
     @wp.kernel(module="unique", enable_backward=False)
@@ -40,7 +53,10 @@ def _kernels(dense: bool) -> tuple[Any, Any]:
         slow, fast = wp.tid()
         world, dof = world_and_item(slow, fast, world_last)
         if not is_done(rows, world):
-            Ma, qfrc = mass_times(given, found.qacc, world, dof), column_times_force(rows, given, found, world, dof, dense)
+            Ma, qfrc = (
+                mass_times(given, found.qacc, world, dof),
+                column_times_force(rows, given, found, world, dof, dense),
+            )
             costs[world, dof] = settle_dof(given, found, world, dof, found.qacc[world, dof], Ma, qfrc)
 
     return by_row, by_dof

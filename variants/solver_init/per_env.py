@@ -8,7 +8,18 @@ import warp as wp
 from lab import Arguments, Launch, Step
 from variants.rigid.rows import Rows, is_done
 from variants.solver_init.problem import family
-from variants.solver_init.stages import Found, Given, Init, column_times_force, init_of, mass_times, row_times, settle_dof, settle_row, start
+from variants.solver_init.stages import (
+    Found,
+    Given,
+    Init,
+    column_times_force,
+    init_of,
+    mass_times,
+    row_times,
+    settle_dof,
+    settle_row,
+    start,
+)
 
 
 @wp.func
@@ -29,7 +40,9 @@ def whole_world(rows: Rows, given: Given, found: Found, world: int, dense: bool)
         qfrc = found.qfrc_constraint[world, dof]
         if dense:
             qfrc = column_times_force(rows, given, found, world, dof, dense)
-        cost += settle_dof(given, found, world, dof, found.qacc[world, dof], mass_times(given, found.qacc, world, dof), qfrc)
+        cost += settle_dof(
+            given, found, world, dof, found.qacc[world, dof], mass_times(given, found.qacc, world, dof), qfrc
+        )
     found.cost[world] = cost
 
 

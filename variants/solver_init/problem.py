@@ -19,13 +19,20 @@ def batch_of(arrays: Arrays, index: np.ndarray | int, mjcf: str = "", **scalars:
     states = {name: arrays[name] for name in SOLVER_PATTERN if name not in MASS_TABLES}
     shared = {**{name: arrays[name] for name in MASS_TABLES}, "mjcf": mjcf, "pyramidal": True, **scalars}
     converted = bool(mjcf) and constraints.is_elliptic(mjcf)
-    return Batch(states, index, shared=shared, notes=[f"{mjcf} has elliptic cones, converted here to pyramidal ones."] * converted)
+    return Batch(
+        states,
+        index,
+        shared=shared,
+        notes=[f"{mjcf} has elliptic cones, converted here to pyramidal ones."] * converted,
+    )
 
 
 def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024, layout: str = "world_first") -> Batch:
     if layout not in LAYOUTS:
         raise UsageError(f"'layout' is {' or '.join(LAYOUTS)}, and cannot be '{layout}'.")
-    return batch_of(constraints.from_model(model, True), worlds, model, warmstart=True, world_last=layout == "world_last")
+    return batch_of(
+        constraints.from_model(model, True), worlds, model, warmstart=True, world_last=layout == "world_last"
+    )
 
 
 def row_law(x: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -65,15 +72,29 @@ def allowance(**arrays: np.ndarray) -> Arrays:
     M, J = constraints.dense_problem(arrays)
     rows, qacc = J.shape[1], arrays["qacc"]
     x, force, D = (np.abs(arrays[name][:, :rows]) for name in ("Jaref", "force", "D"))
-    in_x = _padded(_ROUNDING * (np.matvec(np.abs(J), np.abs(qacc)) + np.abs(arrays["aref"][:, :rows])), arrays, 0)[:, :rows]
+    in_x = _padded(_ROUNDING * (np.matvec(np.abs(J), np.abs(qacc)) + np.abs(arrays["aref"][:, :rows])), arrays, 0)[
+        :, :rows
+    ]
     below, above = (row_law(arrays["Jaref"][:, :rows] + sign * in_x, arrays) for sign in (-1, 1))
     in_force = np.abs(above[1] - below[1]) / 2 + D * in_x * (above[0] != below[0]) + _ROUNDING * force
     in_Ma, in_qfrc = _ROUNDING * np.matvec(np.abs(M), np.abs(qacc)), np.vecmat(in_force, np.abs(J))
     in_residual = in_Ma + _ROUNDING * np.abs(arrays["qfrc_smooth"])
-    in_cost = np.vecdot(force + in_force, in_x + 2 * _ROUNDING * x) + np.vecdot(in_residual, np.abs(qacc - arrays["qacc_smooth"]))
+    in_cost = np.vecdot(force + in_force, in_x + 2 * _ROUNDING * x) + np.vecdot(
+        in_residual, np.abs(qacc - arrays["qacc_smooth"])
+    )
     undecided = np.where(above[0] != below[0], np.inf, 0)  # Within rounding of a change of state.
-    by_row = {name: _padded(values, arrays, np.inf) for name, values in {"Jaref": in_x, "state": undecided, "force": in_force}.items()}
-    return {"qacc": np.zeros(1), "Ma": in_Ma, **by_row, "qfrc_constraint": in_qfrc, "cost": in_cost, "grad": in_residual + in_qfrc}
+    by_row = {
+        name: _padded(values, arrays, np.inf)
+        for name, values in {"Jaref": in_x, "state": undecided, "force": in_force}.items()
+    }
+    return {
+        "qacc": np.zeros(1),
+        "Ma": in_Ma,
+        **by_row,
+        "qfrc_constraint": in_qfrc,
+        "cost": in_cost,
+        "grad": in_residual + in_qfrc,
+    }
 
 
 def floor(nefc: np.ndarray, rownnz: np.ndarray, M: np.ndarray, qacc_smooth: np.ndarray) -> np.ndarray:
@@ -85,7 +106,9 @@ def floor(nefc: np.ndarray, rownnz: np.ndarray, M: np.ndarray, qacc_smooth: np.n
 @st.composite
 def examples(draw: st.DrawFn) -> Batch:
     arrays = draw(constraints.drawn())
-    return batch_of(arrays, np.arange(len(arrays["nefc"])), warmstart=not draw(st.booleans()), world_last=draw(st.booleans()))
+    return batch_of(
+        arrays, np.arange(len(arrays["nefc"])), warmstart=not draw(st.booleans()), world_last=draw(st.booleans())
+    )
 
 
 family = Family(

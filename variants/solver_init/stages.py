@@ -2,14 +2,17 @@
 
 import functools
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import warp as wp
 
 from lab import Arguments, Buffer
-from variants.rigid.constraints import LINEAR_NEGATIVE, LINEAR_POSITIVE, QUADRATIC, SATISFIED, dense_J, mass_entries
+from variants.rigid.constraints import dense_J, mass_entries
 from variants.rigid.rows import Rows, float_at, int_at, rows_of
+
+_LAWS = Path(__file__).with_name("laws.h").read_text()
 
 
 @wp.struct
@@ -59,7 +62,9 @@ class Init:
 
 def _mass_tables(a: Arguments) -> dict[str, Buffer]:
     terms: list[list[tuple[int, int]]] = [[] for _ in range(len(a.M_rowadr))]
-    for at, (row, column) in enumerate(zip(*mass_entries(a.M_rowadr.host, a.M_rownnz.host, a.M_colind.host), strict=True)):
+    for at, (row, column) in enumerate(
+        zip(*mass_entries(a.M_rowadr.host, a.M_rownnz.host, a.M_colind.host), strict=True)
+    ):
         terms[row].append((at, column))
         terms[column] += [(at, row)] * bool(row != column)
     counts = [len(own) for own in terms]
@@ -120,20 +125,27 @@ def row_times(rows: Rows, given: Given, vector: wp.array2d[float], world: int, r
     return total
 
 
+@wp.func_native(f"""{_LAWS}
+float force, cost;
+const int state = row_law(row, ne, nf, D, wp::index(loss, world, row), x, force, cost);
+return wp::vec3(state, force, cost);
+""")
+def _row_law(world: int, row: int, ne: int, nf: int, D: float, loss: wp.array2d[float], x: float) -> wp.vec3: ...
+
+
+@wp.func_native(f"""{_LAWS}
+float grad;
+const float cost = dof_law(qacc, Ma, qfrc, qacc_smooth, qfrc_smooth, grad);
+return wp::vec2(grad, cost);
+""")
+def _dof_law(qacc: float, Ma: float, qfrc: float, qacc_smooth: float, qfrc_smooth: float) -> wp.vec2: ...
+
+
 @wp.func
 def row_law(rows: Rows, given: Given, world: int, row: int, x: float) -> tuple[int, float, float]:
-    """A row's state, force and cost at the residual x. Equalities come first, then friction, then one-sided rows."""
-    D, ne = rows.D[world, row], given.ne[world]
-    state, force, cost = int(QUADRATIC), -D * x, 0.5 * D * x * x
-    if row >= ne + given.nf[world]:
-        if x >= 0.0:
-            state, force, cost = SATISFIED, 0.0, 0.0
-    elif row >= ne:
-        loss = given.frictionloss[world, row]
-        if wp.abs(force) >= loss:
-            state = wp.where(x <= 0.0, LINEAR_NEGATIVE, LINEAR_POSITIVE)
-            force, cost = wp.where(x <= 0.0, loss, -loss), loss * (wp.abs(x) - 0.5 * loss / D)
-    return state, force, cost
+    """A row's state, force and cost at the residual x."""
+    law = _row_law(world, row, given.ne[world], given.nf[world], rows.D[world, row], given.frictionloss, x)
+    return int(law[0]), law[1], law[2]
 
 
 @wp.func
@@ -150,11 +162,11 @@ def settle_row(rows: Rows, given: Given, found: Found, world: int, row: int, Ja:
 @wp.func
 def settle_dof(given: Given, found: Found, world: int, dof: int, qacc: float, Ma: float, qfrc: float) -> float:
     """Stores a dof's inertial force, constraint force and gradient. Returns its share of the cost."""
-    residual = Ma - given.qfrc_smooth[world, dof]
+    law = _dof_law(qacc, Ma, qfrc, given.qacc_smooth[world, dof], given.qfrc_smooth[world, dof])
     found.Ma[world, dof] = Ma
     found.qfrc_constraint[world, dof] = qfrc
-    found.grad[world, dof] = residual - qfrc
-    return 0.5 * residual * (qacc - given.qacc_smooth[world, dof])
+    found.grad[world, dof] = law[0]
+    return law[1]
 
 
 @wp.func

@@ -25,6 +25,20 @@ TRANSPORT_FN Vec cross(Vec a, Vec b)
     return {a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]};
 }
 
+// Four floats that the host works on at once.
+#ifdef __CUDACC__
+struct Quad {
+    float c[4];
+    TRANSPORT_FN float operator[](int i) const { return c[i]; }
+};
+TRANSPORT_FN Quad operator+(Quad a, Quad b) { return {a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3]}; }
+TRANSPORT_FN Quad operator*(float s, Quad a) { return {s * a[0], s * a[1], s * a[2], s * a[3]}; }
+#else
+using Quad = float __attribute__((vector_size(16)));
+#endif
+
+template <class T> TRANSPORT_FN T dot(Vec a, const T* b) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
+
 struct Angle {
     float cos, sin;
 };

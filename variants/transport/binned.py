@@ -25,7 +25,9 @@ def sum_bins(sizes: wp.array[int], starts: wp.array[int]) -> None:
 
 
 @wp.kernel
-def place_tracks(dep: wp.array[int], dst: wp.array[int], starts: wp.array[int], rank: wp.array[int], order: wp.array[int]) -> None:
+def place_tracks(
+    dep: wp.array[int], dst: wp.array[int], starts: wp.array[int], rank: wp.array[int], order: wp.array[int]
+) -> None:
     track = wp.tid()
     order[starts[_FRAMES * dst[track] + dep[track]] + rank[track]] = track
 

@@ -38,7 +38,10 @@ class Tracks:
 def _kernel(engine: str, track_last: bool) -> Any:
     include, folder = f'#include "{engine}.h"', [str(Path(__file__).parent)]
     build = wp.ModuleBuildOptions(
-        extra_cpu_preamble=include, extra_cuda_preamble=include, extra_cpu_include_dirs=folder, extra_cuda_include_dirs=folder
+        extra_cpu_preamble=include,
+        extra_cuda_preamble=include,
+        extra_cpu_include_dirs=folder,
+        extra_cuda_include_dirs=folder,
     )
 
     @wp.func_native(f"transport_{engine}(transport::Track<{str(track_last).lower()}>(tracks, track));")

@@ -35,7 +35,9 @@ class Surface:
 
     @classmethod
     def of(cls, arrays: Mapping[str, Array], prefix: str) -> "Surface":
-        frame, rotation, origin, radius = (arrays[f"{prefix}_{part}"] for part in ("frame", "rotation", "translation", "radius"))
+        frame, rotation, origin, radius = (
+            arrays[f"{prefix}_{part}"] for part in ("frame", "rotation", "translation", "radius")
+        )
         placed = (frame != CONCENTRIC)[:, None]
         u, v, w = np.where(placed[:, None], rotation.astype(float), np.eye(3)).transpose(2, 0, 1)
         return cls(frame, u, v, w, np.where(placed, origin.astype(float), 0), radius[:, None].astype(float))
@@ -83,10 +85,15 @@ def bound_to_free(s: Surface, bound: Array) -> Array:
     (d, *turns), l0 = direction_of(bound), bound[:, :1]
     (radial, tangent), m = s.around(_angle(s, l0, bound[:, 1:2])), s.across(d)
     G = np.zeros((len(bound), 8, 6))
-    G[:, :3, 0], G[:, :3, 1] = s.pick(s.u, radial, tangent, s.radius * tangent, m), s.pick(s.v, l0 * tangent, s.w, s.w, s.w)
+    G[:, :3, 0], G[:, :3, 1] = (
+        s.pick(s.u, radial, tangent, s.radius * tangent, m),
+        s.pick(s.v, l0 * tangent, s.w, s.w, s.w),
+    )
     for column, turn in enumerate(turns, 2):
         swing = np.cross(s.w, turn)
-        G[:, :3, column] = np.where(s.frame[:, None] == LINE, l0 * (swing - m * dot(m, swing)) / norm(np.cross(s.w, d)), 0)
+        G[:, :3, column] = np.where(
+            s.frame[:, None] == LINE, l0 * (swing - m * dot(m, swing)) / norm(np.cross(s.w, d)), 0
+        )
         G[:, 4:7, column] = turn
     G[:, 3, 5] = G[:, 7, 4] = 1
     return G
@@ -122,6 +129,11 @@ def jacobian(arrays: Mapping[str, Array]) -> tuple[Array, Array]:
     with np.errstate(all="ignore"):
         F, path, regularity = arrival(Surface.of(arrays, "dst"), free, bending)
         along = np.hstack([free[:, 4:7], 0 * loss[:, None], bending, loss[:, None]])
-        J = F @ (np.eye(8) + along[:, :, None] * path[:, None]) @ arrays["transport_jacobian"] @ bound_to_free(departure, bound)
+        J = (
+            F
+            @ (np.eye(8) + along[:, :, None] * path[:, None])
+            @ arrays["transport_jacobian"]
+            @ bound_to_free(departure, bound)
+        )
     leaving = np.where(departure.frame == LINE, norm(np.cross(departure.w, direction_of(bound)[0]))[:, 0], 1)
     return J, np.nan_to_num(np.minimum(regularity, leaving))

@@ -13,7 +13,11 @@ from variants.transport.geometry import CONCENTRIC, CYLINDRICAL, FRAME_OF_SHAPE,
 from variants.transport.tracks import generate
 
 # The share of each shape. A detector has mostly flat modules, and the cylinders and discs between its volumes.
-MIXES = {"one": [1, 0, 0, 0, 0, 0, 0, 0], "detector": [0.35, 0.15, 0.1, 0.05, 0.02, 0.23, 0.06, 0.04], "uniform": [1 / 8] * 8}
+MIXES = {
+    "one": [1, 0, 0, 0, 0, 0, 0, 0],
+    "detector": [0.35, 0.15, 0.1, 0.05, 0.02, 0.23, 0.06, 0.04],
+    "uniform": [1 / 8] * 8,
+}
 _SURFACE = {"shape": "?", "frame": "", "rotation": "3 3", "translation": "3", "radius": ""}
 _TRACK = {"bound_in": "6", "cov_in": "6 6", "transport_jacobian": "8 8", "free_dst": "8", "dtds": "3", "dqopds": ""}
 INPUTS = _TRACK | {f"{end}_{part}": shape for end in ("dep", "dst") for part, shape in _SURFACE.items()}
@@ -68,10 +72,19 @@ def admit(**given: Any) -> dict[str, Array]:
     for end in ("dep", "dst"):
         frame, radius = given[f"{end}_frame"], given[f"{end}_radius"]
         within(f"{end}_frame", frame, 0, FRAME_OF_SHAPE.max())
-        shape = shapes[f"{end}_shape"] = given.get(f"{end}_shape", np.searchsorted(FRAME_OF_SHAPE, frame).astype(np.int32))
+        shape = shapes[f"{end}_shape"] = given.get(
+            f"{end}_shape", np.searchsorted(FRAME_OF_SHAPE, frame).astype(np.int32)
+        )
         within(f"{end}_shape", shape, 0, len(FRAME_OF_SHAPE) - 1)
-        require(FRAME_OF_SHAPE[shape] == frame, f"{end}_shape", shape, f"that shape does not have the frame in {end}_frame")
-        require((radius > 0) | ~np.isin(frame, (CYLINDRICAL, CONCENTRIC)), f"{end}_radius", radius, "a cylinder's must be positive")
+        require(
+            FRAME_OF_SHAPE[shape] == frame, f"{end}_shape", shape, f"that shape does not have the frame in {end}_frame"
+        )
+        require(
+            (radius > 0) | ~np.isin(frame, (CYLINDRICAL, CONCENTRIC)),
+            f"{end}_radius",
+            radius,
+            "a cylinder's must be positive",
+        )
     return shapes
 
 

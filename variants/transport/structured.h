@@ -17,31 +17,44 @@ template <class Track> TRANSPORT_FN void transport_structured(const Track& track
         path = frame.path(to, stop);
     });
 
-    // T G, for the position and the direction, by each parameter but the time.
-    Vec moved[5], turned[5];
+    // The first four columns of G, and then of T G, go together. The fifth is T's last, and time stays apart.
+    const Vec *by_local = leaving.by_local, *by_angle = leaving.by_angle;
+    Quad G[6];
+    UNROLLED(k, 3) {
+        G[k] = Quad{by_local[0][k], by_local[1][k], by_angle[0][k], by_angle[1][k]};
+        G[3 + k] = Quad{0, 0, start.turn[0][k], start.turn[1][k]};
+    }
+    Quad first[6];
+    float fifth[6];
     UNROLLED(i, 6) {
         const int row = 8 * (i < 3 ? i : i + 1);
-        const Vec by_position = track.transport.vec(row), by_direction = track.transport.vec(row + 4);
-        Vec* into = i < 3 ? moved : turned;
-        UNROLLED(k, 2) {
-            into[k].c[i % 3] = dot(by_position, leaving.by_local[k]);
-            into[2 + k].c[i % 3] = dot(by_position, leaving.by_angle[k]) + dot(by_direction, start.turn[k]);
-        }
-        into[4].c[i % 3] = track.transport[row + 7];
+        first[i] = dot(track.transport.vec(row), G) + dot(track.transport.vec(row + 4), G + 3);
+        fifth[i] = track.transport[row + 7];
     }
 
     Vec phi, theta;
     stop.angles(phi, theta);
+    const auto arrive = [&](auto* moved, auto* bound) TRANSPORT_INLINE {
+        const auto further = dot(path.by_position, moved) + dot(path.by_direction, moved + 3);
+        UNROLLED(k, 3) {
+            moved[k] = moved[k] + stop.direction[k] * further;
+            moved[3 + k] = moved[3 + k] + stop.bending[k] * further;
+        }
+        UNROLLED(k, 2) bound[k] = dot(local.by_position[k], moved);
+        bound[2] = dot(phi, moved + 3);
+        bound[3] = dot(theta, moved + 3);
+        bound[4] = stop.loss * further;
+    };
+    Quad left[5];
+    float right[5];
+    arrive(first, left);
+    arrive(fifth, right);
+    right[4] += track.transport[63];
     Matrix<6, 6> J = {};
-    UNROLLED(j, 5) {
-        const float further = dot(path.by_position, moved[j]) + dot(path.by_direction, turned[j]);
-        const Vec position = moved[j] + further * stop.direction, direction = turned[j] + further * stop.bending;
-        UNROLLED(k, 2) J.at[k][j] = dot(local.by_position[k], position);
-        J.at[2][j] = dot(phi, direction);
-        J.at[3][j] = dot(theta, direction);
-        J.at[4][j] = further * stop.loss;
+    UNROLLED(i, 5) {
+        UNROLLED(j, 4) J.at[i][j] = left[i][j];
+        J.at[i][4] = right[i];
     }
-    J.at[4][4] += track.transport[63];
     J.at[5][5] = 1;
 
     Matrix<6, 6> C, result;

@@ -37,7 +37,13 @@ def _attempt(rng: np.random.Generator, dep_shape: Array, dst_shape: Array) -> di
     moved = free[:, :3] - geometry.offset_of(Surface.of(dst, "dst"), dst_local, free[:, 4:7])
     dst["dst_translation"] = np.where(concentric[:, None], 0, moved)
     dst["dst_radius"] = np.where(concentric, np.hypot(free[:, 0], free[:, 1]), dst["dst_radius"])
-    flight = {"bound_in": bound, "transport_jacobian": T, "free_dst": free, "dtds": rates[:, 4:7], "dqopds": rates[:, 7]}
+    flight = {
+        "bound_in": bound,
+        "transport_jacobian": T,
+        "free_dst": free,
+        "dtds": rates[:, 4:7],
+        "dqopds": rates[:, 7],
+    }
     oracle = {"field": field, "loss_rate": loss_rate, "path_length": length}
     return {**flight, "cov_in": _covariances(rng, bound, Surface.of(dep, "dep")), **dep, **dst, **oracle}
 
@@ -53,7 +59,9 @@ def _surfaces(rng: np.random.Generator, shape: Array, prefix: str) -> tuple[dict
     concentric = frame == CONCENTRIC
     rotation[concentric], translation = np.eye(3), rng.uniform(-300, 300, (count, 3)) * ~concentric[:, None]
     parts = {"shape": shape.copy(), "frame": frame, "rotation": rotation, "translation": translation, "radius": radius}
-    return {f"{prefix}_{name}": part for name, part in parts.items()}, np.column_stack([l0, np.where(frame == POLAR, angle, y)])
+    return {f"{prefix}_{name}": part for name, part in parts.items()}, np.column_stack(
+        [l0, np.where(frame == POLAR, angle, y)]
+    )
 
 
 def _covariances(rng: np.random.Generator, bound: Array, surface: Surface) -> Array:
