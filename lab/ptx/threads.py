@@ -77,7 +77,7 @@ class Group(dict[str, Array]):
         return value if len(value) == self.size else value.repeat(self.size)
 
     def store(self, live: set[str], constant: set[str]) -> None:
-        """Write changed registers back. Those in `constant` are set in one place, so one value can serve all."""
+        """Write changed registers back. For those in `constant`, one value can serve all threads."""
         registers = self.threads.registers
         for name in self.changed & live:
             if (value := self.get(name)) is None:

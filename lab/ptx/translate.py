@@ -61,10 +61,22 @@ def translate(ptx: str, symbol: str) -> Kernel:
     latches = {block.successors[0]: n for n, block in enumerate(blocks) if block.is_latch}
     for each in code:
         each.enters = [latches[s] for s in each.block.successors if s in latches and not each.block.is_latch]
-    definitions = Counter(name for block in steps.values() for _, operands in block for name in operands.writes)
-    registers = {name for block in steps.values() for _, operands in block for name in operands.reads | operands.writes}
-    cooperates = bool(flat.sizes["shared"]) or any(i.opcode in COLLECTIVES for i in flat.instructions)
-    return Kernel(flat, code, registers, {name for name, count in definitions.items() if count == 1}, cooperates)
+    used = [operands for block in steps.values() for _, operands in block]
+    registers = {name for operands in used for name in operands.reads | operands.writes}
+    cooperates = any(space == "shared" for space, _ in flat.places.values()) or any(
+        i.opcode in COLLECTIVES for i in flat.instructions
+    )
+    return Kernel(flat, code, registers, _constants(used, registers), cooperates)
+
+
+def _constants(used: list[Operands], registers: set[str]) -> set[str]:
+    """Registers that are set in one place, from others like them. They cannot differ from one trip to the next."""
+    definitions = Counter(name for operands in used for name in operands.writes)
+    constant = registers - definitions.keys()
+    for operands in used:
+        if operands.reads <= constant:
+            constant |= {name for name in operands.writes if definitions[name] == 1}
+    return constant
 
 
 def _step(code: Code, instruction: Instruction, operands: Operands) -> tuple[Action | None, Operands]:

@@ -35,7 +35,11 @@ def ratios(sheet: Sheet, name: str, against: Sequence[str], metric: str, where: 
 
 
 def _typical(sheet: Sheet | None, claim: Ratio, metric: str) -> float | None:
-    if sheet is None:
+    """None where either is missing, or both are always zero."""
+    pair = (claim.variant, claim.against)
+    if not sheet or not any(
+        n for value in pair for _, n in ratios(sheet, sheet.name_of(value), [], metric, claim.where)
+    ):
         return None
     values = [
         r for _, r in ratios(sheet, sheet.name_of(claim.variant), [sheet.name_of(claim.against)], metric, claim.where)

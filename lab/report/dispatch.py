@@ -74,7 +74,8 @@ def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     logs = np.log([[timing.median_us for name in names if (timing := row[name].timing)] for _, row in points])
     losses = logs - logs.min(axis=1, keepdims=True)
     single = int(losses.mean(axis=0).argmin())
-    lead, what = f"On {sheet.device},", "variant" if sheet.experiment.compare == "variant" else "value"
+    among = " among those that are deterministic," * policy.deterministic
+    lead, what = f"On {sheet.device},{among}", "variant" if sheet.experiment.compare == "variant" else "value"
     alone = f"{names[single]} alone loses {_loss(losses[:, single])} against the best choice for each point"
     if losses[:, single].max() <= math.log1p(max(policy.largest_loss, sheet.experiment.margin)):
         return f"{lead} one {what} is enough: {alone}."

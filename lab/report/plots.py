@@ -163,20 +163,20 @@ def steps(sheet: Sheet, point: Point, row: Row) -> Picture | None:
     if all(len(times) < 2 for times in split.values()):
         return None
     names = list(dict.fromkeys(step for times in split.values() for step in times))
-    figure, (axes,) = _rows(list(split), 0.36)
+    figure, (axes,) = _rows(list(split), 0.42)
+    bars: dict[str, Any] = {}
     longest = max(sum(times.values()) for times in split.values()) or 1
     for y, times in enumerate(split.values()):
-        left, unnamed = 0.0, []
+        left = 0.0
         for step, elapsed in times.items():
             colour = _COLOURS[names.index(step) % len(_COLOURS)]
-            axes.barh(y, elapsed, left=left, color=colour, alpha=0.55, edgecolor="white")
-            if elapsed / longest > 0.0105 * len(step):
+            bars[step] = axes.barh(y, elapsed, left=left, color=colour, alpha=0.6, edgecolor="white")
+            if elapsed / longest > 0.01 * len(step):
                 axes.text(left + elapsed / 2, y, step, ha="center", va="center", fontsize=7)
-            elif elapsed > 0.15 * sum(times.values()):
-                unnamed.append(step)
             left += elapsed
-        axes.text(left, y, f"  {', '.join(unnamed[:3])}"[:48], va="center", fontsize=7, color="#57606a", clip_on=True)
-    axes.set(xlabel="µs", xlim=(0, 1.25 * longest))
+    labels = [f" {step[:34]}" for step in bars][:_MOST_ROWS]
+    figure.legend(list(bars.values())[:_MOST_ROWS], labels, loc="outside lower center", ncols=5, fontsize=7)
+    axes.set(xlabel="µs", xlim=(0, 1.02 * longest))
     axes.grid(axis="x")
     return _picture(figure, sheet, "steps", "time per step" + f" at {sheet.label(point)}" * bool(sheet.varying))
 
@@ -202,8 +202,8 @@ def counts(sheet: Sheet) -> Picture | None:
         axes.plot(list(map(geometric_mean, each)), range(len(each)), "o", color=_COLOURS[0], markersize=5)
         _ratio_axis(axes, [value for values in each for value in values], metric.replace("_", " "))
         low, high = axes.get_xlim()
-        if high / low > 30:
-            _plain_log(axes.xaxis, 1, 1e4, "×")
+        if high / low > 4:  # These panels are narrow.
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 20 else (1, 3)))
     return _picture(
         figure,
         sheet,

@@ -236,7 +236,10 @@ class _Evaluation:
             case = timed[number].case
             if timed[number].kept:
                 continue
-            case.timing = Timing(median(samples), samples, samplers[number].method, steps[number])
+            # Steps are timed apart from the rounds, so only their shares are kept.
+            scale = median(samples) / (sum(steps[number].values()) or 1)
+            shares = {name: elapsed * scale for name, elapsed in steps[number].items()}
+            case.timing = Timing(median(samples), samples, samplers[number].method, shares)
             case.timing.clocks_mhz, case.timing.throttled_rounds = rounds.clocks_mhz, rounds.throttled
             if against is None:
                 case.reason = "No speedup: the baseline has no time."

@@ -91,8 +91,8 @@ def admit(body_parentid: np.ndarray, dof_bodyid: np.ndarray, **given: np.ndarray
 @st.composite
 def examples(draw: st.DrawFn) -> Batch:
     """Sizes at the edges of a mask word and a warp, and wrenches that are absent or spread over twelve decades."""
-    sizes = st.one_of(st.integers(1, 8), st.sampled_from([1, 31, 32, 63]))
-    tables = draw(forests(sizes, draw(st.sampled_from([st.sampled_from([1, 0, 3, 6]), st.just(1), st.just(0)]))))
+    sizes = st.sampled_from([1, 2, 3, 5, 8, 17, 31, 32, 33, 63])
+    tables = draw(forests(sizes, st.sampled_from([[1], [1, 0, 3, 6], [0, 0, 1], [0]])))
     worlds, loaded = draw(st.integers(1, 3)), draw(st.sampled_from([1.0, 0.3, 0.0]))
     decades, add, rng = (
         draw(st.sampled_from([0, 6])),

@@ -36,12 +36,10 @@ def sum_subtrees(
     qfrc: wp.array2d[float],
 ) -> None:
     world, lane = wp.tid()
-    lanes, any_loaded = wp.block_dim(), bool(False)
+    lanes, size = wp.block_dim(), wp.spatial_vector()
     for body in range(lane, bodies.ft.shape[1], lanes):
-        if is_loaded(bodies.ft[world, body]):
-            any_loaded = True
-            break
-    if not sync_any(any_loaded):
+        size += wp.abs(bodies.ft[world, body])
+    if not sync_any(is_loaded(size)):
         if not add:
             for dof in range(lane, qfrc.shape[1], lanes):
                 qfrc[world, dof] = 0.0

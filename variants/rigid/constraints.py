@@ -126,8 +126,8 @@ def dense_problem(arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
 @st.composite
 def drawn(draw: st.DrawFn) -> Arrays:
     """Some worlds with no rows, one row or all slots full, with stored zeros, and garbage in the unused slots."""
-    nv = draw(st.one_of(st.just(1), st.integers(1, 9), st.sampled_from([32, 33, 40])))
-    parents = draw(forests(st.just(nv + 1), st.just(1)))["dof_parentid"]
+    nv = draw(st.sampled_from([1, 2, 3, 6, 9, 32, 33, 40]))
+    parents = draw(forests(st.just(nv + 1), st.just([1])))["dof_parentid"]
     capacity, zeros = draw(st.sampled_from([1, 4, 16, 40, 70])), draw(st.sampled_from([0.0, 0.3]))
     counts = draw(st.lists(st.one_of(st.just(0), st.just(capacity), st.integers(0, capacity)), min_size=1, max_size=3))
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))

@@ -4,6 +4,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 Tables = dict[str, np.ndarray]
+# How far up from the last body the next one hangs: in a mixed forest, a chain, and a bush.
+_CLIMBS = ([0, 0, 0, 1, 2, 99], [0], [0, 1, 1, 1])
 
 
 def tree_tables(parents: list[int], dofs: list[int]) -> Tables:
@@ -29,13 +31,15 @@ def subtree_ends(parents: np.ndarray) -> np.ndarray:
 
 
 @st.composite
-def forests(draw: st.DrawFn, sizes: st.SearchStrategy[int], dofs: st.SearchStrategy[int]) -> Tables:
-    """Each body hangs from the one before it or from an ancestor of that. Bodies without dofs are welded or static."""
-    count = draw(sizes)
-    climbs = draw(st.lists(st.sampled_from([0, 0, 0, 1, 2, 99]), min_size=count - 1, max_size=count - 1))
+def forests(draw: st.DrawFn, sizes: st.SearchStrategy[int], dofs: st.SearchStrategy[list[int]]) -> Tables:
+    """Each body hangs from the one before it or from an ancestor of that, and has one of the numbers in `dofs`.
+
+    Bodies without dofs are welded or static. The details come from a seed, or Hypothesis would avoid large forests.
+    """
+    count, choices, rng = draw(sizes), draw(dofs), np.random.default_rng(draw(st.integers(0, 255)))
     parents = [0]
-    for parent, climb in enumerate(climbs):
+    for parent, climb in enumerate(rng.choice(draw(st.sampled_from(_CLIMBS)), count - 1)):
         for _ in range(climb):
             parent = parents[parent]
         parents.append(parent)
-    return tree_tables(parents, [0, *draw(st.lists(dofs, min_size=count - 1, max_size=count - 1))])
+    return tree_tables(parents, [0, *rng.choice(choices, count - 1)])

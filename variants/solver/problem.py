@@ -46,8 +46,8 @@ def reference(**arrays: np.ndarray) -> Arrays:
 
 
 def allowance(qacc: np.ndarray, qacc_smooth: np.ndarray) -> Arrays:
-    """Each world is judged on its own scale. One float32 solve with H is good to about 2e-4 of it."""
-    return {"qacc": 5e-4 * np.maximum(np.abs(qacc), np.abs(qacc_smooth)).max(axis=1, keepdims=True, initial=0)}
+    """Each world is judged on its own scale."""
+    return {"qacc": 1e-4 * np.maximum(np.abs(qacc), np.abs(qacc_smooth)).max(axis=1, keepdims=True, initial=0)}
 
 
 family = Family(

@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import warp as wp
+
+from lab import CudaKernel, Family, Launch
+from lab.build import toolkit
+from lab.errors import Fault, Unsupported
+from tests.support import checked, load
+
+family = Family("double", lambda rng, n=100: {"x": rng.random(n, dtype=np.float32)}, lambda x: {"y": 2.0 * x})
+SOURCE = """extern "C" __global__ void twice(const float* x, float* y, int n, float factor) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = factor * x[i];
+}"""
+
+
+def plan(kernel, *extra):
+    return lambda a: [Launch(kernel, 100, [a.x, a.y, *(extra or (100, 2))])]
+
+
+def figures(kernel, *extra):
+    (binary,) = load(family, plan(kernel, *extra), "ptx")[0].program.binaries.values()
+    return binary.figures
+
+
+def test_a_string_runs_on_ptx_and_is_skipped_on_the_host():
+    assert checked(family, plan(CudaKernel(SOURCE, "twice")), "ptx").deterministic
+    with pytest.raises(Unsupported, match="does not run on the host"):
+        load(family, plan(CudaKernel(SOURCE, "twice")), "cpu")
+
+
+def test_a_file_with_bom_includes_options_and_a_template(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include" / "half.h").write_text("#define HALF 1")
+    text = '#include "half.h"\n' + SOURCE.replace('extern "C"', "template <int N>").replace(
+        "factor *", "(HALF + OTHER) * N *"
+    )
+    (tmp_path / "k.CU").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    kernel = CudaKernel(tmp_path / "k.CU", "twice<1>", include=[tmp_path / "include"], options=["-DOTHER=1"])
+    assert not checked(family, plan(kernel), "ptx").complaint
+    (tmp_path / "include" / "half.h").write_text("#define HALF 2")
+    assert checked(family, plan(kernel), "ptx").complaint
+
+
+def test_a_users_own_ptx_and_cubin(tmp_path):
+    (ptx := tmp_path / "k.ptx").write_text(toolkit.compile_cuda(SOURCE, "k.cu", "twice", ["-arch=compute_90"])[0])
+    toolkit.run("ptxas", "-arch=sm_90", ptx, "-o", tmp_path / "k.cubin")
+    kernels = [CudaKernel(path, "twice") for path in (ptx, tmp_path / "k.cubin")]
+    assert [checked(family, plan(kernel), "ptx").complaint for kernel in kernels] == ["", ""]
+    ours, theirs = map(figures, kernels)
+    assert (ours.hash, ours.registers) == (theirs.hash, theirs.registers)
+    ptx.unlink()
+    with pytest.raises(Unsupported, match="is a cubin"):
+        load(family, plan(kernels[1], 100, 2.0), "ptx")
+
+
+def test_the_hash_ignores_names_and_lines_but_not_code():
+    renamed = CudaKernel(
+        "\n\n" + SOURCE.replace("twice", "other").replace("factor", "f"), "other", options=["-lineinfo"]
+    )
+    changed = CudaKernel(SOURCE.replace("factor *", "factor +"), "twice")
+    assert figures(CudaKernel(SOURCE, "twice")).hash == figures(renamed).hash != figures(changed).hash
+
+
+def test_spills_and_shared_memory_are_reported():
+    source = """extern "C" __global__ void heavy(const float* x, float* y, int n, float f) {
+        __shared__ volatile float s[100]; float v[60];
+        _Pragma("unroll") for (int k = 0; k < 60; k++) v[k] = x[k];
+        for (int r = 0; r < n; r++) { _Pragma("unroll") for (int k = 0; k < 60; k++) v[k] += f * v[(k + 7) % 60]; }
+        _Pragma("unroll") for (int k = 0; k < 60; k++) y[k] = s[threadIdx.x] = v[k];
+    }"""
+    free, tight = (figures(CudaKernel(source, "heavy", options=o)) for o in ([], ["--maxrregcount=24"]))
+    assert (free.spill_bytes, free.shared_bytes, tight.registers) == (0, 400, 24)
+    assert free.registers > 60 and tight.spill_bytes > 0 and tight.stack_bytes > 0 and free.branches > 0
+
+
+@wp.kernel
+def by_vector(x: wp.array[wp.vec3], y: wp.array[float]):
+    y[wp.tid()] = x[wp.tid()][0]
+
+
+@pytest.mark.parametrize(
+    ("variant", "message"),
+    [
+        (plan(CudaKernel(SOURCE.replace("x[i]", "z[i]"), "twice")), r'\(3\): error: identifier "z" is undefined'),
+        (plan(CudaKernel(SOURCE, "twice"), 100), "takes 4 arguments, but got 3"),
+        (plan(CudaKernel(SOURCE, "twice"), 1.5, 2.0), "Argument 3 .* is not a float"),
+        (plan(CudaKernel("absent.cu", "twice")), "is missing"),
+        (lambda a: [Launch(by_vector, 1, [a.x, a.y])], r"needs float32 of shape \(n, 3\)"),
+    ],
+)
+def test_mistakes_are_explained(variant, message):
+    with pytest.raises(Fault, match=message):
+        load(family, variant, "ptx")

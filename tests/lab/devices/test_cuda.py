@@ -1,0 +1,145 @@
+import ctypes
+import importlib
+import inspect
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import lab.devices
+from lab import Family, Fill, Launch
+from lab.build import toolkit
+from lab.build.lower import build
+from lab.devices import probe
+from lab.errors import UsageError
+from lab.family import Variant
+from lab.measure.check import check
+from lab.problem import problem_at
+from tests import support
+from tests.lab.devices.cupy_stand_in import StandIn
+from tests.lab.measure.test_check import double, make, right, scale
+
+
+@pytest.fixture
+def rehearsal(monkeypatch):
+    """Loads a variant on the cuda device, with the stand-in in place of CuPy."""
+    stand_in = StandIn()
+    for name, module in stand_in.modules().items():
+        monkeypatch.setitem(sys.modules, name, module)
+    own = ("lab.devices.cuda", "lab.devices.stream")
+    for name in own:
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    device = importlib.import_module("lab.devices.cuda").Cuda(0)
+
+    def load(family, plan):
+        problem = problem_at(family, {"n": 100})
+        program = build(Variant("v", plan, False), problem, device.target)
+        stand_in.ptx_of |= {binary.cubin: binary.ptx for binary in program.binaries.values()}
+        loaded = device.load(program)
+        return loaded, check(loaded, problem)
+
+    yield SimpleNamespace(load=load, log=stand_in.log, device=device)
+    for name in own:
+        del sys.modules[name]
+
+
+def test_poison_parameters_and_guards_work_through_the_driver_calls(rehearsal):
+    assert rehearsal.load(double, right)[1].deterministic is True
+    assert "y[60] is nan" in rehearsal.load(double, lambda a: [Launch(scale, 60, [a.x, 2.0, a.y])])[1].complaint
+    assert (
+        "outside the buffer 'y'" in rehearsal.load(double, lambda a: [Launch(scale, 101, [a.x, 2.0, a.y])])[1].complaint
+    )
+
+
+@pytest.mark.parametrize("value", [np.float32([1, 2, 3]), np.int16([5, 6, 7]), np.float64(0.1), np.int32(-1)], ids=str)
+def test_fills_of_any_pattern(rehearsal, value):
+    family = Family("filled", make, lambda x: {"y": np.broadcast_to(value, (100, 3))}, 0, dtypes={"y": value.dtype})
+    assert rehearsal.load(family, lambda a: [Fill(a.y, value)])[1].complaint == ""
+
+
+@pytest.mark.parametrize("flush", [False, True])
+def test_the_events_bracket_the_plan_and_nothing_else(rehearsal, flush):
+    family = Family("quarter", make, lambda x: {"x": x / 4.0})
+    loaded, found = rehearsal.load(family, lambda a: [Launch(scale, 100, [a.x, 0.5, a.x], name=name) for name in "ab"])
+    restore = [loaded.program.storages[name] for name in found.restore] if flush else []
+    sampler = loaded.sampler(restore, flush, apart=flush)
+    rehearsal.log.clear()
+    assert sampler.take() == pytest.approx(2)
+    assert rehearsal.log[0] == "hold" and ("memset" in rehearsal.log) == ("copy" in rehearsal.log) == flush
+    assert ("flushed L2" if flush else "warm L2") in sampler.method
+    if flush:
+        assert sampler.steps() == pytest.approx({"a": 1, "b": 1})
+
+
+def test_the_ceiling_counts_bytes_both_ways_and_divides_by_the_launches(rehearsal):
+    hardware = rehearsal.device.hardware()
+    assert (hardware.copy_gb_per_s, hardware.empty_launch_us) == pytest.approx((2 * 2**14 / 1e3, 1))
+
+
+def test_the_stand_in_has_only_calls_that_cupy_has():
+    cupy = pytest.importorskip("cupy")
+    ours = StandIn().modules()["cupy.cuda"]
+    for fake, real in (
+        (ours, cupy.cuda),
+        (ours.driver, cupy.cuda.driver),
+        (ours.runtime, cupy.cuda.runtime),
+        (ours.Stream(True), cupy.cuda.Stream(null=True)),
+    ):
+        assert [name for name in vars(fake) if inspect.getattr_static(real, name, None) is None] == []
+
+
+@pytest.mark.parametrize("arch", [75, 90, 120])
+def test_the_helper_kernels_assemble(arch, tmp_path):
+    helpers = Path(lab.devices.__file__).with_name("helpers.ptx")
+    assert toolkit.run("ptxas", "-v", f"-arch=sm_{arch}", helpers, "-o", tmp_path / "out").count("Compiling entry") == 3
+
+
+@pytest.mark.parametrize(
+    ("version", "gpus", "cupy", "message"),
+    [
+        (12040, 1, True, "too old: it supports CUDA 12.4"),
+        (13000, 0, True, "no GPU 0"),
+        (13000, 1, False, "CuPy is not installed"),
+        (None, 0, True, "No NVIDIA driver"),
+    ],
+)
+def test_asking_for_cuda_says_what_is_lacking(monkeypatch, version, gpus, cupy, message):
+    def answer(value):
+        return lambda pointer: setattr(pointer._obj, "value", value) or 0
+
+    def library(name):
+        if version is None:
+            raise OSError(name)
+        return SimpleNamespace(
+            cuDriverGetVersion=answer(version), cuInit=lambda flags: 0, cuDeviceGetCount=answer(gpus)
+        )
+
+    monkeypatch.setattr(ctypes, "CDLL", library)
+    monkeypatch.setattr(probe, "installed", lambda module: cupy or module != "cupy")
+    with pytest.raises(UsageError, match=message):
+        probe.choose(["cuda"])
+    assert probe.choose([]) == ["cpu", "ptx"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cache", ["warm", "flushed"])
+def test_a_gpu_run_has_times_steps_and_a_floor(tmp_path, cache):
+    support.write(tmp_path / "e.toml", f'family = "jtdaj"\ncache = "{cache}"\nvariants = ["staged", "library"]')
+    done = support.lab(tmp_path, "run", "e.toml", "--device", "cuda")
+    assert all(float(row["median_us"]) > 0 for row in done.rows)
+    assert "time over floor" in done.report and f"{cache} L2" in done.report
+
+
+@pytest.mark.gpu
+def test_an_illegal_address_fails_one_variant_only(tmp_path):
+    stray = """
+    @family.variant
+    def stray(a):
+        return [Launch(CudaKernel('__global__ void k(float* y) { y[1ll << 40] = 1; }', "k"), 1, [a.y])]
+    """
+    done = support.lab(
+        tmp_path, "run", support.write(tmp_path / "d.py", support.DOUBLE, stray), "--device", "cuda", status=1
+    )
+    assert [row["status"] for row in done.rows] == ["ok", "failed"] and done.row("plain")["median_us"]

@@ -1,0 +1,125 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from rich.console import Console
+
+from lab.errors import UsageError
+from lab.nsight import profile, tools
+from lab.nsight.imports import read_export
+from lab.nsight.metrics import COLLECTED, Launched
+from lab.ptx.counts import Counts
+from lab.report.compose import full
+from lab.report.document import markdown
+from lab.results import Case, read_results
+from lab.run.runner import Request
+from lab.run.store import Store
+from tests.support import DOUBLE, environment, lab, results_of, timed_case, write
+
+TWO_STEPS = """
+@family.variant(name="two steps/x")
+def two(a):
+    return [Fill(a.y, 0), *plain(a), *plain(a)]
+"""
+
+
+@pytest.mark.nsight
+def test_nsys_captures_each_step_of_a_cpu_run_and_nothing_else(tmp_path):
+    done = lab(
+        tmp_path,
+        "profile",
+        write(tmp_path / "d.py", DOUBLE, TWO_STEPS),
+        "--tool",
+        "nsys",
+        "--device",
+        "cpu",
+        "--set",
+        "n=10,20",
+    )
+    steps = [[(entry.step, entry.calls) for entry in case.profile] for case in read_results(done.folder).cases]
+    assert steps == [[("twice", 1)], [("fill_y", 1), ("twice", 2)]] * 2
+    assert "-c nvtx -p capture@lab" in done.text and "Nsight Systems on cpu" in done.report
+    seen = {
+        name
+        for report in done.folder.glob("nsys/*.nsys-rep")
+        for found in read_export(report)
+        for _, name in found.ranges
+    }
+    assert {"measure", "plain.cpu.n=10"} <= seen and not {"build", "check"} & seen
+
+
+@pytest.mark.nsight
+def test_under_a_hand_typed_nsys_ranges_nest_and_nothing_is_timed(tmp_path):
+    inner = [sys.executable, "-m", "lab", "run", write(tmp_path / "d.py", DOUBLE), "--device=cpu", "--out=out"]
+    command = [tools.find("nsys"), "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-o", "typed", *inner]
+    subprocess.run(command, cwd=tmp_path, env=environment(), check=True, capture_output=True)
+    stacks = [found.ranges for found in read_export(tmp_path / "typed.nsys-rep")]
+    assert [("lab", name) for name in ("double", "plain.cpu.n=1000", "check", "twice")] in stacks
+    (case,) = read_results(tmp_path / "out").cases
+    assert (case.status, case.timing, case.verdict) == ("ok", None, None)
+
+
+@pytest.mark.nsight
+@pytest.mark.parametrize("chip", ["gh100", "gb202"])
+def test_ncu_knows_every_metric_that_is_collected(chip):
+    known = set(re.findall(r"^\w+", tools.export("ncu", chip, "--query-metrics", "--chips", chip), re.MULTILINE))
+    assert {metric.partition(".")[0] for metric in COLLECTED} - known == {"launch__registers_per_thread"}
+
+
+def test_a_missing_tool_is_an_error_with_its_remedy(tmp_path):
+    assert (
+        "Install Nsight Compute"
+        in lab(tmp_path, "profile", "jtdaj", "--tool", "ncu", status=2, PATH=str(tmp_path)).text
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("echo '==ERROR== ERR_NVGPUCTRPERM'; exit 1", "permission to read GPU counters.*NVreg"),
+        (
+            """for a; do case $a in --out=*) echo '{"format": 1}' > ${a#--out=}/results.json;; esac; done""",
+            "captured no kernels",
+        ),
+    ],
+)
+def test_a_profiler_that_gets_nothing_is_an_error(tmp_path, monkeypatch, script, message):
+    write(tmp_path / "ncu", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(UsageError, match=message):
+        profile.profile(
+            "ncu", Request(), ["cuda"], Store(tmp_path, results_of([timed_case("old", 1)])), Console(quiet=True)
+        )
+
+
+def test_counters_reach_their_variant_and_step_and_stand_beside_the_counts(tmp_path):
+    cases = [timed_case("old", 2.0, device="cuda", n=8), timed_case("new", 1.0, 2.0, device="cuda", n=8)]
+    counted = Case(
+        "sweep", "toy", "new", "ptx", {"n": 8}, "ok", counts={"sum": Counts(1, 1, 10, 200, 10, load_sectors=50)}
+    )
+    store = Store(tmp_path, results_of([*cases, counted]))
+
+    def launch(variant, phase, sectors):
+        ranges = [("lab", name) for name in ("capture", "sweep", f"{variant}.cuda.n=8", phase, "sum")]
+        return Launched("kernel", {"load_sectors": sectors}, [*ranges, ("cuBLAS", "gemm")])
+
+    launches = [
+        launch("old", "measure", 300),
+        launch("new", "measure", 60),
+        launch("new", "measure", 40),
+        launch("new", "check", 7),
+    ]
+    store.add(profile.attribute("ncu", launches, cases, store))
+    report = markdown(full(store.results))
+    assert "300 → 100" in report and "50 / 100 = 0.500×" in report
+
+
+@pytest.mark.gpu
+@pytest.mark.nsight
+@pytest.mark.parametrize("tool", ["nsys", "ncu"])
+def test_profiling_on_a_gpu(tmp_path, tool):
+    done = lab(tmp_path, "profile", write(tmp_path / "d.py", DOUBLE), "--tool", tool, "--set", "n=1024")
+    (entry,) = read_results(done.folder).cases[0].profile
+    assert entry.step == "twice" and entry.metrics["duration_us"] > 0
+    assert tool == "nsys" or entry.metrics["load_sectors"] == 128

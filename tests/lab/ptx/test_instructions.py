@@ -1,0 +1,151 @@
+"""Single instructions against Python's exact integers and fractions."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from lab.errors import Unsupported
+from tests.lab.ptx.harness import apply
+
+
+def truncated(a, b):
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
+
+
+def words(kind):
+    limits = np.iinfo(kind)
+    edges = [0, 1, 2, 31, 32, 33, 64, limits.min, limits.max, limits.min + 1, limits.max - 1]
+    return st.one_of(st.sampled_from(edges), st.integers(limits.min, limits.max))
+
+
+INTEGER = {
+    "add": lambda a, b, n: a + b,
+    "sub": lambda a, b, n: a - b,
+    "mul.lo": lambda a, b, n: a * b,
+    "mul.hi": lambda a, b, n: a * b >> n,
+    "min": lambda a, b, n: min(a, b),
+    "max": lambda a, b, n: max(a, b),
+    "div": lambda a, b, n: truncated(a, b) if b else -1,
+    "rem": lambda a, b, n: a - b * truncated(a, b) if b else -1,
+}
+TYPES = {"s16": np.int16, "u16": np.uint16, "s32": np.int32, "u32": np.uint32, "s64": np.int64, "u64": np.uint64}
+
+
+@pytest.mark.parametrize("name", TYPES)
+@given(data=st.data())
+def test_integer_instructions(name, data):
+    kind, bits = TYPES[name], int(name[1:])
+    pairs = data.draw(st.lists(st.tuples(words(kind), words(kind)), min_size=1, max_size=16))
+    a, b = (np.array(column, kind) for column in zip(*pairs, strict=True))
+    amount = (b.astype(np.uint64) % 70).astype(np.uint32)
+
+    def agrees(instruction, expected, *operands, result=kind):
+        mask = (1 << 8 * np.dtype(result).itemsize) - 1
+        assert [int(v) & mask for v in apply(instruction, result, *operands)] == [v & mask for v in expected], (
+            instruction
+        )
+
+    for opcode, exact in INTEGER.items():
+        agrees(f"{opcode}.{name}", [exact(x, y, bits) for x, y in pairs], a, b)
+    agrees(f"shr.{name}", [int(x) >> int(n) for x, n in zip(a, amount, strict=True)], a, amount)
+    agrees(f"shl.b{bits}", [int(x) << int(n) for x, n in zip(a, amount, strict=True)], a, amount)
+    agrees(f"set.lt.u32.{name}", [-(x < y) for x, y in pairs], a, b, result=np.uint32)
+    agrees(f"cvt.s64.{name}", [x for x, _ in pairs], a, result=np.int64)
+    agrees(f"cvt.sat.u16.{name}", [min(max(x, 0), 65535) for x, _ in pairs], a, result=np.uint16)
+    if bits < 64:
+        agrees(f"mul.wide.{name}", [x * y for x, y in pairs], a, b, result=f"u{bits // 4}")
+    if bits > 16:
+        plain = [x % 2**bits for x, _ in pairs]
+        agrees(f"popc.b{bits}", [x.bit_count() for x in plain], a, result=np.uint32)
+        agrees(f"clz.b{bits}", [bits - x.bit_length() for x in plain], a, result=np.uint32)
+        agrees(f"brev.b{bits}", [int(f"{x:0{bits}b}"[::-1], 2) for x in plain], a)
+        agrees(f"bfind.{name}", [max(x, ~x).bit_length() - 1 for x, _ in pairs], a, result=np.uint32)
+        field = [(x >> 5) % 128 for x, _ in pairs]
+        signed = [v - 128 * (v >= 64 and name[0] == "s") for v in field]
+        agrees(f"bfe.{name}", signed, a, np.full(len(a), 5, np.uint32), np.full(len(a), 7, np.uint32))
+
+
+def test_byte_and_bit_shuffling():
+    def one(instruction, *values):
+        return apply(instruction, np.uint32, *(np.array([v], np.uint32) for v in values))[0]
+
+    assert one("prmt.b32", 0x33221180, 0x77665544, 0x8741) == 0xFF774411
+    assert one("shf.l.wrap.b32", 0x80000000, 1, 33) == 3
+    assert one("shf.r.clamp.b32", 5, 9, 40) == 9
+    assert one("lop3.b32", 0xF0, 0xCC, 0xAA, 0x96) == 0xF0 ^ 0xCC ^ 0xAA
+    assert one("bfi.b32", 0xAB, 0xFFFFFFFF, 8, 4) == 0xFFFFFBFF
+
+
+def rounded(exact, kind, mode):
+    """Picks among a guess and its neighbours, by exact comparison."""
+    top = float(np.finfo(kind).max)
+    guess = kind(float(max(min(exact, Fraction(top)), Fraction(-top))))
+    with np.errstate(over="ignore"):
+        near = [np.nextafter(guess, kind(-np.inf)), guess, np.nextafter(guess, kind(np.inf))]
+    value = {
+        c: Fraction(float(c)) if np.isfinite(c) else int(np.sign(c)) * Fraction(2) ** np.finfo(kind).maxexp
+        for c in near
+    }
+    below = max((c for c in near if value[c] <= exact), default=near[0])
+    above = min((c for c in near if value[c] >= exact), default=near[-1])
+    if mode == "rn":
+        return min((below, above), key=lambda c: (abs(value[c] - exact), int(c.view(f"u{c.itemsize}")) % 2))
+    return min(below, kind(top)) if mode == "rm" or (mode == "rz" and exact > 0) else max(above, kind(-top))
+
+
+@pytest.mark.parametrize("mode", ["rn", "rz", "rm", "rp"])
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+@given(data=st.data())
+def test_arithmetic_is_correctly_rounded(kind, mode, data):
+    bits = 8 * np.dtype(kind).itemsize
+    finite = st.one_of(st.floats(width=bits, allow_nan=False, allow_infinity=False), st.floats(-4, 4, width=bits))
+    triples = data.draw(st.lists(st.tuples(finite, finite, finite), min_size=1, max_size=8))
+    a, b, c = (np.array(column, kind) for column in zip(*triples, strict=True))
+    exact = [tuple(map(Fraction, triple)) for triple in triples]
+    for opcode, operands, values in (
+        ("fma", (a, b, c), [x * y + z for x, y, z in exact]),
+        ("add", (a, b), [x + y for x, y, _ in exact]),
+        ("mul", (a, b), [x * y for x, y, _ in exact]),
+    ):
+        assert list(apply(f"{opcode}.{mode}.f{bits}", kind, *operands)) == [rounded(v, kind, mode) for v in values]
+
+
+def test_fma_rounds_once_where_float64_would_round_twice():
+    a, b, c = (np.array([v], np.float32) for v in (1 + 2**-12, 1 + 2**-12, 2**-60))
+    assert apply("fma.rn.f32", np.float32, a, b, c)[0] == np.float32(1 + 2**-11 + 2**-23)
+    assert np.float32(float(a[0]) * float(b[0]) + float(c[0])) == np.float32(1 + 2**-11)
+
+
+@given(st.floats(width=32))
+@example(2147483648.0)
+@example(-2.5)
+@example(math.nan)
+def test_conversions_to_integers_saturate(x):
+    for mode, whole in {"rzi": math.trunc, "rni": round, "rmi": math.floor, "rpi": math.ceil}.items():
+        expected = 0 if math.isnan(x) else whole(max(min(x, 2**31 - 1), -(2**31)))
+        assert apply(f"cvt.{mode}.s32.f32", np.int32, np.array([x], np.float32))[0] == expected
+
+
+@given(words(np.int64), st.sampled_from(["rn", "rz", "rm", "rp"]))
+def test_conversions_from_integers_round_as_told(n, mode):
+    assert apply(f"cvt.{mode}.f32.s64", np.float32, np.array([n]))[0] == rounded(Fraction(n), np.float32, mode)
+
+
+def test_nan_zero_and_subnormal_rules():
+    a, b = np.float32([np.nan, 1, -0.0, 0.0, 1e-40]), np.float32([2, np.nan, 0.0, -0.0, 1e-40])
+    assert apply("min.f32", np.float32, a, b).tobytes() == np.float32([2, 1, -0.0, -0.0, 1e-40]).tobytes()
+    assert apply("max.f32", np.float32, a, b).tobytes() == np.float32([2, 1, 0.0, 0.0, 1e-40]).tobytes()
+    assert list(apply("set.ne.u32.f32", np.int32, a, b)) == [0, 0, 0, 0, 0]
+    assert list(apply("set.neu.u32.f32", np.int32, a, b)) == [-1, -1, 0, 0, 0]
+    assert apply("add.ftz.f32", np.float32, a, b)[4] == 0
+    assert list(apply("cvt.sat.f32.f32", np.float32, np.float32([np.nan, -3, 0.5, 7]))) == [0, 0, 0.5, 1]
+
+
+@pytest.mark.parametrize("instruction", ["dp4a.u32.u32", "add.sat.s32", "add.rn.bf16", "prmt.b32.f4e"])
+def test_what_is_not_covered_is_refused_by_name(instruction):
+    with pytest.raises(Unsupported, match=instruction):
+        apply(instruction, np.uint32, np.uint32([1]), np.uint32([2]))

@@ -1,0 +1,146 @@
+import csv
+import io
+import math
+
+import msgspec
+import pytest
+
+from lab.errors import UsageError
+from lab.experiment import Experiment, Goal, Policy, Published, Ratio
+from lab.report import compose
+from lab.report.columns import csv_text
+from lab.report.dispatch import dispatch_sentence
+from lab.report.document import markdown
+from lab.report.sheet import sheets_of
+from lab.report.worth import worth_table
+from lab.report.write import write_report
+from lab.results import Case, read_results
+from tests.support import lab, results_of, timed_case
+
+
+def sweep(times, device="cpu", width=0.01):
+    """`times` gives the baseline's and the rival's time at each n."""
+    pairs = [
+        (timed_case("old", a, None, device, n=n), timed_case("new", b, a, device, width, n=n))
+        for n, (a, b) in times.items()
+    ]
+    return [case for pair in pairs for case in pair]
+
+
+def sheets(cases, **policy):
+    experiment = Experiment("toy", name="sweep", baseline="old", policy=Policy(**policy))
+    return sheets_of(results_of(cases, experiment), experiment)
+
+
+@pytest.mark.parametrize(
+    ("times", "width", "policy", "advice"),
+    [
+        ({1: (10, 5), 2: (10, 8)}, 0.01, {}, "replace the baseline"),
+        ({1: (10, 5), 2: (10, 20)}, 0.01, {}, "keep both and dispatch"),
+        ({1: (10.9, 10), 2: (10, 10)}, 0.005, {}, "not worth it"),
+        ({1: (10.9, 10)}, 0.005, {"least_gain": 0.05}, "replace the baseline"),
+        ({1: (10, 5), 2: (10, 11)}, 0.01, {"largest_loss": 0.2}, "replace the baseline"),
+        ({1: (12, 10)}, 0.3, {}, "not enough evidence"),
+        ({1: (10, 5)}, 0.01, {"deterministic": True}, "not enough evidence"),
+    ],
+)
+def test_the_recommendation_follows_the_policy(times, width, policy, advice):
+    found = sheets(sweep(times, width=width), **policy)
+    assert advice in worth_table(found[0], found).rows[1]
+
+
+def test_what_another_device_found_counts_and_lines_are_split_into_own_and_shared():
+    cases = sweep({1: (10, 5), 2: (10, 1.25)})
+    cases[0].sources, cases[1].sources = {"maths": 30, "old": 5}, {"maths": 30, "new": 12}
+    found = sheets(
+        [*cases, Case("sweep", "toy", "new", "ptx", {"n": 1}, "ok", deterministic=False)], deterministic=True
+    )
+    assert worth_table(found[0], found).rows[1] == [
+        "new",
+        "4.00×",
+        "2.00×",
+        "8.00×",
+        "2 faster",
+        "no",
+        "12",
+        "30",
+        "not worth it",
+        "it is not deterministic",
+    ]
+
+
+def test_dispatch_finds_the_crossover_and_its_held_out_loss():
+    found = sheets(sweep({n: (10, math.sqrt(n / 4)) for n in (1, 10, 100, 1000, 10_000, 100_000)}))
+    sentence = dispatch_sentence(found[0], found)
+    assert "use new if n <= 316 else old" in sentence
+    assert "58.1% at worst on held-out points" in sentence  # Without n = 1000, the cut falls on it.
+    found = sheets(sweep({1: (10, 5), 10: (10, 9), 100: (10, 10.1)}))
+    assert "one variant is enough: new" in dispatch_sentence(found[0], found)
+
+
+def test_targets_and_published_findings_stand_beside_the_measurement():
+    goals = [
+        Goal("new", "cpu", 0.5, against=["old"]),
+        Goal("new", "cpu", 0.5, against=["old"], where={"n": 1}),
+        Goal("new", "cuda", 1, against=["old"]),
+    ]
+    theirs = Published(
+        "Their paper", "it halves the time.", [Ratio("new", "old", 0.5, crossover="n", per_multiprocessor=128)]
+    )
+    experiment = Experiment("toy", name="sweep", baseline="old", target=goals, published=[theirs])
+    report = markdown(compose.full(results_of(sweep({1: (10, 4), 2: (10, 16)}), experiment)))
+    assert (
+        "| 0.400× to 1.60× | missed | n=2 |" in report and "| 0.400× | met |" in report and "| unmeasured |" in report
+    )
+    assert (
+        "| 0.500× | 0.800× |" in report and "new is ahead of old at n = 1. Their rule gives 16896 for an H100" in report
+    )
+
+
+def test_a_gpu_time_stands_against_its_floor():
+    results = results_of(sweep({1: (10, 5)}, "cuda"))
+    results.devices["cuda"].copy_gb_per_s, results.devices["cuda"].empty_launch_us = 2000, 1
+    results.cases[1].floor_bytes = 4_000_000
+    report = markdown(compose.full(results))
+    assert "time over floor" in report and "| 2.50× |" in report and "Nothing here ran on a GPU" not in report
+
+
+def test_users_text_stays_text(tmp_path):
+    nasty = "=1+1 <script>x</script> | *b* [l](u) $\\frac{$ @someone ../up"
+    cases = [timed_case("old", 2, model=nasty), timed_case(nasty, 1, 2, model=nasty)]
+    write_report(results_of(cases, Experiment("toy", name="sweep", question=nasty, baseline="old")), tmp_path)
+    page, text = (tmp_path / "report.html").read_text(), (tmp_path / "report.md").read_text()
+    assert "<script>" not in page + text and "&lt;script&gt;" in page and "@someone" not in text
+    assert r"\| \*b\* \[l\](u)" in text
+    assert 'src="data:image/png' in page and "http" not in page.replace("base64", "").partition("data:")[0]
+    assert list(csv.DictReader(io.StringIO(csv_text(cases))))[1]["variant"] == f"'{nasty}"
+
+
+def test_two_thousand_cases_stay_short_enough_to_paste(tmp_path):
+    cases = [
+        timed_case(f"v{v}", n + 50 * v + m, n + m if v else None, n=n, m=m)
+        for n in range(1, 51)
+        for m in range(10)
+        for v in range(4)
+    ]
+    write_report(results_of(cases), tmp_path)
+    assert len((tmp_path / "report.md").read_text()) < 20_000
+    assert (tmp_path / "report.html").read_text().count("<tr>") > 2000 and len(list(tmp_path.glob("*.png"))) == 3
+
+
+def test_folders_from_several_gpus_stand_side_by_side(tmp_path):
+    for name, scale in (("First GPU", 1), ("Second GPU", 3)):
+        (tmp_path / name).mkdir()
+        results = results_of(sweep({1: (10.0 * scale, 5.0)}, "cuda"), hardware=name)
+        (tmp_path / name / "results.json").write_bytes(msgspec.json.encode(results))
+    done = lab(tmp_path, "report", "First GPU", "Second GPU", "--out", "out")
+    assert "| new | 5.00 µs, 2.00× | 5.00 µs, 6.00× |" in done.report and len(done.rows) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"format": 2}', "Upgrade"), ('{"format": 1, "cas', "damaged"), ("[]", "not a result")]
+)
+def test_unreadable_results_are_named(tmp_path, text, message):
+    (tmp_path / "results.json").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read_results(tmp_path)

@@ -1,0 +1,91 @@
+import pytest
+from msgspec.structs import replace
+
+from lab.compare import comment, compare
+from lab.errors import UsageError
+from lab.program import Figures
+from lab.ptx.counts import Counts
+from lab.report.document import markdown
+from lab.results import Case
+from tests.support import DOUBLE, lab, results_of, timed_case, write
+
+KERNEL = Figures("k", "hash", 90, 10, 10, 1, 32, 0, 0, 0)
+COUNTED = Case(
+    "sweep",
+    "toy",
+    "v",
+    "ptx",
+    {},
+    "ok",
+    deterministic=True,
+    kernels=[KERNEL],
+    counts={"k": Counts(warp_instructions=1000)},
+)
+
+
+def gate(old, new, hardware="Some CPU"):
+    return compare(results_of(old), results_of(new, hardware=hardware), 0.05, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("change", "regressed"),
+    [
+        ({}, False),
+        ({"status": "wrong"}, True),
+        ({"status": "failed"}, True),
+        ({"status": "skipped"}, False),
+        ({"deterministic": False}, True),
+        ({"counts": {"k": Counts(warp_instructions=1050)}}, False),
+        ({"counts": {"k": Counts(warp_instructions=1051)}}, True),
+        ({"counts": {"k": Counts(warp_instructions=1000, float_atomics=1)}}, True),
+        ({"kernels": [replace(KERNEL, registers=40)]}, True),
+        ({"kernels": [replace(KERNEL, spill_bytes=4)]}, True),
+        ({"kernels": [replace(KERNEL, registers=40, arch=120)]}, False),
+    ],
+)
+def test_exact_regressions(change, regressed):
+    assert bool(gate([COUNTED], [replace(COUNTED, **change)]).regressions) == regressed
+
+
+def test_what_was_already_wrong_is_no_regression():
+    assert not gate([replace(COUNTED, status="wrong")], [replace(COUNTED, status="wrong")]).regressions
+
+
+@pytest.mark.parametrize(
+    ("device", "slower", "regressed"),
+    [("cpu", 1.3, False), ("cpu", 1.6, True), ("cuda", 1.08, False), ("cuda", 1.15, True)],
+)
+def test_times_are_allowed_the_drift_of_their_device(device, slower, regressed):
+    assert (
+        bool(gate([timed_case("v", 10, device=device)], [timed_case("v", 10 * slower, device=device)]).regressions)
+        == regressed
+    )
+
+
+def test_noise_is_flagged_apart_and_other_hardware_is_never_compared():
+    old, slow, spiky = timed_case("v", 10), timed_case("v", 30), timed_case("v", 30)
+    spiky.timing.samples_us = [10, 10, 10, 30, 30, 30, 30, 40, 50, 90]
+    for new in (spiky, replace(slow, plan=old.plan)):
+        found = gate([old], [new])
+        assert found.noisy and not found.regressions
+    found = gate([old], [slow], hardware="Another CPU")
+    assert not found.regressions and "hardware differs" in found.remarks[0]
+
+
+def test_cases_on_one_side_only_are_listed():
+    text = markdown(comment(gate([COUNTED, timed_case("gone", 1)], [COUNTED, timed_case("added", 1)]), 0.05, 0.05))
+    assert "gone on cpu | only in old" in text and "added on cpu | only in new" in text
+    with pytest.raises(UsageError, match="no case in common"):
+        gate([COUNTED], [timed_case("v", 1)])
+
+
+def test_the_command_passes_unchanged_code_and_catches_doubled_work(tmp_path):
+    for name, text in {
+        "old": DOUBLE,
+        "same": DOUBLE.replace("twice", "renamed"),
+        "doubled": DOUBLE.replace("a.y])]", "a.y])] * 2"),
+    }.items():
+        lab(tmp_path, "run", write(tmp_path / "d.py", text), "--device", "ptx", out=name)
+    assert "compiled code is identical" in lab(tmp_path, "compare", "old", "same").text
+    assert "warp instructions, 2.00×" in lab(tmp_path, "compare", "old", "doubled", status=1).text
+    assert "Cannot read" in lab(tmp_path, "compare", "old", "absent", status=2).text

@@ -1,0 +1,102 @@
+import dataclasses
+
+import mujoco
+import numpy as np
+import pytest
+from hypothesis import Phase, find, given, settings
+
+from lab import Launch
+from lab.errors import UsageError
+from lab.measure.properties import check_variant
+from lab.problem import problem_from
+from tests.support import checked, outputs
+from variants.apply_ft import family, problem
+from variants.apply_ft.gather import gather_down
+from variants.apply_ft.wrench import bodies_of
+from variants.rigid import rollouts
+from variants.rigid.forests import subtree_ends
+
+
+@pytest.mark.parametrize(
+    ("name", "bodies", "dofs"), [("humanoid", 17, 27), ("three_humanoids", 49, 81), ("hand", 19, 22)]
+)
+def test_built_in_models_give_distinct_states_and_the_reference_agrees_with_mujoco(name, bodies, dofs):
+    batch = problem.make(np.random.default_rng(0), name, 8, 0.5, "add")
+    assert (batch.states["ft"].shape[1], batch.states["cdof"].shape[1]) == (bodies, dofs)
+    assert len(np.unique(batch.states["xipos"], axis=0)) == rollouts.STATES
+    assert batch.states["ft"].any(axis=2).mean() == pytest.approx(0.5, abs=0.01)
+    np.testing.assert_allclose(
+        problem.reference(**batch.states, **batch.shared)["qfrc"], batch.answers["qfrc"], atol=1e-5
+    )
+
+
+def test_the_hand_holds_its_object():
+    block = mujoco.mj_name2id(rollouts.load("hand"), mujoco.mjtObj.mjOBJ_BODY, "block")
+    assert all(data.xpos[block, 2] > 0 and data.ncon > 0 for data in rollouts.states("hand"))
+
+
+@pytest.mark.parametrize("device", ["cpu", "ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
+@given(batch=problem.examples())
+def test_mask_gather_gives_the_bits_of_gather(device, batch):
+    case = problem_from(family, batch)
+    plain, masked = (outputs(family, name, device, problem=case)["qfrc"] for name in ("gather", "mask_gather"))
+    assert plain.tobytes() == masked.tobytes()
+
+
+def test_scatter_depends_on_order_once_several_bodies_are_loaded_and_mask_gather_never():
+    found = [
+        checked(family, name, "ptx", worlds=8, loaded=share).deterministic
+        for name in ("scatter", "mask_gather")
+        for share in (0.0, 0.5)
+    ]
+    assert found == [True, False, True, True]
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        *(lambda b, n=n: len(b.shared["body_parentid"]) == n for n in (1, 31, 32, 63)),
+        lambda b: len(b.shared["body_parentid"]) > 1 and not len(b.shared["dof_bodyid"]),
+        lambda b: not b.states["ft"].any(),
+        lambda b: np.abs(b.states["ft"]).max() > 1e5,
+    ],
+)
+def test_the_strategy_reaches_the_edges(wanted):
+    assert wanted(find(problem.examples(), wanted, settings=settings(max_examples=500, phases=[Phase.generate])))
+
+
+PLANTED = {
+    "forgets bodies past the first mask word": lambda a, ends: (np.minimum(ends, 31), a.add),
+    "forgets the last body of a subtree": lambda a, ends: (np.maximum(ends - 1, np.arange(len(ends)) + 1), a.add),
+    "overwrites when it should add": lambda a, ends: (ends, False),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_hypothesis_finds_planted_bugs(bug):
+    spoilt = dataclasses.replace(family)
+
+    @spoilt.variant
+    def planted(a):
+        ends, add = PLANTED[bug](a, subtree_ends(a.body_parentid.host))
+        return [
+            Launch(
+                gather_down, a.qfrc.shape, [a.dof_bodyid, a.table("ends", ends, np.int32), bodies_of(a), add, a.qfrc]
+            )
+        ]
+
+    finding = check_variant(spoilt, "planted", "cpu", 200)
+    assert finding.status == "wrong" and "qfrc[" in finding.reason
+    assert len(finding.example[1].states["ft"]) == 1
+
+
+def test_a_model_as_people_save_it(tmp_path):
+    text = '<mujoco>\n\n<worldbody><body><joint/><geom size="1"/></body></worldbody>\n</mujoco>\n'
+    for name in ("bom.xml", "upper.XML", "other.mjcf"):
+        (tmp_path / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
+        assert checked(family, "subtree", model=str(tmp_path / name), worlds=3).complaint == ""
+    (tmp_path / "broken.xml").write_text(text.replace("size", "sise"))
+    with pytest.raises(UsageError, match=r"broken.xml.*sise.*line 3"):
+        rollouts.load(str(tmp_path / "broken.xml"))
+    with pytest.raises(UsageError, match="Did you mean 'humanoid'"):
+        rollouts.load("humaniod")
