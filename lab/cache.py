@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -38,7 +38,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     partial.replace(path)
 
 
-def cached(name: str, key: str, kind: type[T], compute: Callable[[], T]) -> T:
+def cached(name: str, key: str, kind: Any, compute: Callable[[], T]) -> T:
     path = folder(name) / key
     try:
         return msgspec.msgpack.decode(path.read_bytes(), type=kind)

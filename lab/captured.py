@@ -56,7 +56,7 @@ def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Proble
 
 def _load(path: Path) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             return dict(file)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise UsageError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez.") from error

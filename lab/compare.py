@@ -129,8 +129,8 @@ def comment(found: Comparison, threshold: float, count_threshold: float) -> list
     title = f"{count} case{'s' * (count != 1)} regressed" if count else "no regression"
     drift = " and ".join(f"{allowance - 1:.0%} on {kind}" for kind, allowance in DRIFT.items())
     remarks = [
-        f"{found.matched} cases compared. Counts, registers and spills may grow by {100 * count_threshold:g}%. Times may "
-        f"grow by {100 * threshold:g}%, beyond a drift between runs of {drift}.",
+        f"{found.matched} cases compared. Counts, registers and spills may grow by {100 * count_threshold:g}%. "
+        f"Times may grow by {100 * threshold:g}%, beyond a drift between runs of {drift}.",
         *dict.fromkeys(found.remarks),
     ]
     if found.identical:

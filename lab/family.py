@@ -76,7 +76,7 @@ class Family:
 
     @overload
     def variant(
-        self, *, name: str | None = None, baseline: bool = False, deterministic: bool = False
+        self, /, *, name: str | None = None, baseline: bool = False, deterministic: bool = False
     ) -> Callable[[P], P]: ...
 
     def variant(

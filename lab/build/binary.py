@@ -56,7 +56,8 @@ def inspect_cubin(name: str, path: Path, ptx: str | None) -> Binary:
         return int(found[1], 16) if found else 0
 
     declared = re.findall(
-        r"EIATTR_KPARAM_INFO.*?\.short\s+(\w+)\s*/\*\w+\*/\s*\.short\s+\w+\s*/\*\w+\*/\s*\.byte\s+\w+, \w+, (\w+), (\w+)",
+        r"EIATTR_KPARAM_INFO.*?\.short\s+(\w+)\s*/\*\w+\*/\s*\.short\s+\w+"
+        r"\s*/\*\w+\*/\s*\.byte\s+\w+, \w+, (\w+), (\w+)",
         sections.get(f".nv.info.{symbol}", ""),
         re.DOTALL,
     )

@@ -78,8 +78,8 @@ class _Recorder:
             return self.plan.allocate(label, (*array.shape, *element), scalar, "scratch")
         start, _, known = self._region(array) or self._adopt(array, label)
         inner = np.empty(element, scalar).strides
-        geometry = {"shape": (*array.shape, *element), "strides": (*array.strides, *inner)}
-        return replace(known, dtype=scalar, offset=array.ptr - start, **geometry)
+        shape, strides = (*array.shape, *element), (*array.strides, *inner)
+        return Buffer(known.storage, shape, scalar, strides, array.ptr - start)
 
     def _adopt(self, array: Any, label: str) -> tuple[int, int, Buffer]:
         """Memory that the function allocated is scratch. Any other starts every run as it is now."""

@@ -116,7 +116,7 @@ def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tu
             distance[np.isnan(distance)] = np.inf
             distance[(got == expected) | np.isinf(allowance)] = 0
             excess = np.where(distance <= allowance, 0, np.minimum(distance, 1e100) / np.maximum(allowance, 1e-100))
-        largest, count = max(largest, float(distance.max(initial=0))), count + np.count_nonzero(excess)
+        largest, count = max(largest, float(distance.max(initial=0))), count + int(np.count_nonzero(excess))
         if excess.max(initial=0) > worst:
             worst, at = excess.max(), np.unravel_index(excess.argmax(), excess.shape)
             where = [int(at[0]) + part.start, *map(int, at[1:])]

@@ -27,7 +27,8 @@ QUANTITIES = {
 LABELS = {name: label for name, (label, _) in QUANTITIES.items()}
 COLLECTED = [metric for _, metric in QUANTITIES.values()]
 
-# Metrics that add up to a quantity in exports that the lab did not make. The default page gives titles in place of names.
+# Metrics that add up to a quantity in exports that the lab did not make.
+# The default page gives titles in place of names.
 ALTERNATIVES = {
     "duration_us": [["Duration"]],
     "threads_per_warp": [["Avg. Active Threads Per Warp"]],

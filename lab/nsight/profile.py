@@ -1,6 +1,7 @@
 """`profile`: an ordinary run for times and counts, then the same cases under Nsight, joined by NVTX range."""
 
 import itertools
+import re
 import shlex
 import subprocess
 import sys
@@ -33,10 +34,9 @@ _OPTIONS = {
     ],
 }
 _REMEDIES = {
-    "ERR_NVGPUCTRPERM": "You lack permission to read GPU counters. Run as root (in a container, with CAP_SYS_ADMIN), or "
-    "load the driver with NVreg_RestrictProfilingToAdminUsers=0. --tool nsys needs no such permission.",
-    "resource is unavailable": "Another profiler or DCGM holds the counters. Stop it, or run `dcgmi profile --pause`.",
-    "resource was unavailable": "Another profiler or DCGM holds the counters. Stop it, or run `dcgmi profile --pause`.",
+    "ERR_NVGPUCTRPERM": "You lack permission to read GPU counters. Run as root (in a container, with CAP_SYS_ADMIN), "
+    "or load the driver with NVreg_RestrictProfilingToAdminUsers=0. --tool nsys needs no such permission.",
+    "resource (is |was )?unavailable": "Another profiler or DCGM holds the counters. Stop or pause it.",
     "failed to connect to the CUDA driver": "ncu found no usable driver. See what nvidia-smi says.",
 }
 
@@ -67,7 +67,7 @@ def profile(tool: str, request: Request, devices: list[str], store: Store, conso
             status = subprocess.run(command, stdout=log, stderr=log, env=tools.in_c_locale(), check=False).returncode
         output = (folder / "log.txt").read_text(errors="replace")
         kept = f"The run without the profiler is in {store.folder}, and the tool's output in {folder / 'log.txt'}."
-        if remedy := next((text for sign, text in _REMEDIES.items() if sign in output), None):
+        if remedy := next((text for sign, text in _REMEDIES.items() if re.search(sign, output)), None):
             raise UsageError(f"{tool} failed. {remedy} {kept}")
         if not Path(scratch, "results.json").exists():
             raise UsageError(f"{tool} exited with status {status}: {output.strip()[-400:]}\n{kept}")

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -181,11 +182,12 @@ class Pack:
         with _reading(self.path):
             refuse_oversize({s.name: (s.shape, np.dtype(s.dtype).itemsize) for s in packed.storages})
             storages = {
-                s.name: Storage(s.name, s.shape, np.dtype(s.dtype), s.role, s.data and self.data(s.data))
+                s.name: Storage(s.name, s.shape, np.dtype(s.dtype), s.role, self.data(s.data) if s.data else None)
                 for s in packed.storages
             }
             binaries = {key: self._binary(key) for key in packed.binaries}
-        return Program(**msgspec.structs.asdict(packed) | {"storages": storages, "binaries": binaries})
+        fields: dict[str, Any] = {"storages": storages, "binaries": binaries}
+        return Program(**msgspec.structs.asdict(packed) | fields)
 
     def data(self, packed: PackedData) -> Data:
         return self._data(*msgspec.structs.astuple(packed))

@@ -72,11 +72,12 @@ class _Parcel:
             contents = {"cubin": binary.cubin, "sass": binary.sass.encode(), "ptx": (binary.ptx or "").encode()}
             self.files |= {f"code/{key}.{suffix}": data for suffix, data in contents.items() if data}
         storages = [
-            packs.PackedStorage(s.name, s.shape, s.dtype.str, s.role, s.data and self.data(s.data))
+            packs.PackedStorage(s.name, s.shape, s.dtype.str, s.role, self.data(s.data) if s.data else None)
             for s in program.storages.values()
         ]
         fields = {name: getattr(program, name) for name in PackedProgram.__struct_fields__}
-        self.case.program = PackedProgram(**fields | {"storages": storages, "binaries": list(program.binaries)})
+        fields.update(storages=storages, binaries=list(program.binaries))
+        self.case.program = PackedProgram(**fields)
 
 
 def _empty_parcel(task: Task, number: int) -> _Parcel:

@@ -115,8 +115,8 @@ class Tally:
                 requests = chosen >> 32 << 1 | chosen & 1
                 chosen.sort()
                 for total, half in zip(self.totals.values(), (0, 1), strict=True):
-                    total[f"{name}_requests"] += 1 + np.count_nonzero(np.diff(requests >> half))
-                    total[f"{name}_sectors"] += 1 + np.count_nonzero(np.diff(chosen >> half))
+                    total[f"{name}_requests"] += 1 + int(np.count_nonzero(np.diff(requests >> half)))
+                    total[f"{name}_sectors"] += 1 + int(np.count_nonzero(np.diff(chosen >> half)))
 
     def _trace(self, region: "Region", sizes: Array, index: Array, offsets: Array, kind: Array) -> None:
         assert self.footprints is not None

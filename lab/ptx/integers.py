@@ -199,7 +199,7 @@ def _compare(form: Form) -> Rule:
     test = np.not_equal if name == "ne" and kind.kind != "f" else _COMPARISONS[name]
     if form.take("ftz"):
         test = lambda a, b, exact=test: exact(flushed(a), flushed(b))  # noqa: E731
-    merge = _PLAIN[logic][0] if logic else lambda p: p
+    merge: Any = _PLAIN[logic][0] if logic else lambda p: p
     sources = [kind, kind, PRED] if logic else [kind, kind]
     if form.opcode == "set":
         truth = np.ones(1, form.type) if form.type.kind == "f" else ~np.zeros(1, form.type)

@@ -64,7 +64,8 @@ def launch(
     if grid.block_dim > flat.most_threads or shared > _MOST_SHARED_BYTES or max(grid.blocks[1:]) > 65535:
         raise Fault(
             f"Kernel '{name}' cannot launch {grid.blocks} blocks of {grid.block_dim} threads with {shared} bytes of "
-            f"shared memory. Its limits are {flat.most_threads} threads, {_MOST_SHARED_BYTES} bytes and 65535 blocks in y or z."
+            f"shared memory. Its limits are {flat.most_threads} threads, {_MOST_SHARED_BYTES} bytes "
+            "and 65535 blocks in y or z."
         )
     packed = bytearray(flat.sizes["param"])
     offsets = [offset for space, offset in flat.places.values() if space == "param"]

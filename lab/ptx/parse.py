@@ -4,7 +4,7 @@ import math
 import re
 import struct
 from collections import ChainMap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +143,8 @@ def _variable(text: str) -> Variable | None:
 def _body(function: Function, text: str, position: int) -> int:
     """Read up to the closing brace. What an inner scope declares gets that scope's number, to keep it apart."""
     scope: ChainMap[str, str] = ChainMap()
-    suffixes, statements = [""], []
+    suffixes = [""]
+    statements: list[tuple[str, ChainMap[str, str]]] = []
     while suffixes:
         found = _STATEMENT.match(text, position)
         assert found, "ptxas accepts only balanced braces"
@@ -169,7 +170,7 @@ def _body(function: Function, text: str, position: int) -> int:
         elif statement.startswith("."):
             if not statement.startswith(".callprototype") and (variable := _variable(statement)):
                 scope[variable.name] = variable.name + suffixes[-1]
-                function.variables.append(Variable(**vars(variable) | {"name": scope[variable.name]}))
+                function.variables.append(replace(variable, name=scope[variable.name]))
         elif statement:
             statements.append((statement, scope))
     function.instructions = [_instruction(statement, scope) for statement, scope in statements]

@@ -81,11 +81,12 @@ def _constants(used: list[Operands], registers: set[str]) -> set[str]:
 
 def _step(code: Code, instruction: Instruction, operands: Operands) -> tuple[Action | None, Operands]:
     """An unsupported instruction is refused only when reached, since libdevice and Warp bring paths never taken."""
-    guard = instruction.guard and operands.reader(instruction.guard, PRED)
+    guard = operands.reader(instruction.guard, PRED) if instruction.guard else None
     action: Action
     try:
         if is_jump(instruction):
-            return _jump(code, instruction, operands, guard), operands
+            _jump(code, instruction, operands, guard)
+            return None, operands
         action = _action(instruction, operands)
         _note_waiting(code, instruction, operands)
     except Unsupported as refusal:

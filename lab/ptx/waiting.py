@@ -1,5 +1,7 @@
 """When threads may pass a barrier, a shuffle or a vote. Threads that have exited are not waited for."""
 
+from typing import Any
+
 import numpy as np
 
 from lab.errors import Unsupported
@@ -44,7 +46,9 @@ class Attendance:
         """The threads that wait for each other at different instructions, where a GPU lets them pass."""
         threads, passing = self.threads, {}
         syncing = {at: pair for at, pair in stalled.items() if pair[1].members and _of(pair[1]).opcode == "bar"}
-        present = np.sum([threads.lane_masks(group.index) for group, _ in syncing.values()], axis=0, dtype=np.uint32)
+        present: Any = np.sum(
+            [threads.lane_masks(group.index) for group, _ in syncing.values()], axis=0, dtype=np.uint32
+        )
         for at, (group, code) in syncing.items():
             passing[at] = self._lanes_met(group, code, present[threads.wave[32][group.index]])
         arrived: dict[int, Array] = {}

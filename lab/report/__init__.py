@@ -1,1 +1,1 @@
-"""Reports. They read results and nothing else, build one document, and render it as Markdown, HTML or for a terminal."""
+"""Reports read results and nothing else. One document is rendered as Markdown, as HTML and for a terminal."""

@@ -84,6 +84,6 @@ def _counted(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     best = min(rivals, key=lambda name: geometric_mean(rivals[name]))
     return (
         f"On {sheet.title}, the rival with the fewest warp instructions is {best}: {span(rivals[best])} those of "
-        f"{sheet.baseline}, with {span(relative(best, 'sectors'))} its sectors and {span(relative(best, 'longest_warp'))} "
-        "its longest warp."
+        f"{sheet.baseline}, with {span(relative(best, 'sectors'))} its sectors and "
+        f"{span(relative(best, 'longest_warp'))} its longest warp."
     )

@@ -21,7 +21,7 @@ def profile_sections(sheets: Sequence[Sheet]) -> list[Block]:
         blocks += section(f"Nsight Systems on {sheet.title}", _trace_table(sheet), lead=lead)
         comparison = _against_counts(sheet, counted) if counted else None
         note = Text("PTX instructions are not SASS instructions, so that ratio is not expected to be 1.")
-        extra = [note, comparison] if comparison and comparison.rows else []
+        extra: list[Block] = [note, comparison] if comparison and comparison.rows else []
         blocks += section(f"Nsight Compute on {sheet.title}", _counter_table(sheet), *extra, lead=lead)
     return blocks
 

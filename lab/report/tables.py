@@ -39,7 +39,7 @@ def time_table(sheet: Sheet) -> Table:
                     *sheet.cells(point),
                     name,
                     number(elapsed),
-                    times(case.speedup and case.speedup.value),
+                    times(case.speedup.value if case.speedup else None),
                     interval(case.speedup),
                     case.verdict or "",
                     number(case.items and case.items / elapsed * 1e6),
@@ -104,7 +104,11 @@ def count_table(sheet: Sheet, timed: Sheet | None, points: Sequence[tuple[Point,
         for name, case in row.items():
             if case.status == "ok" and (total := case.total):
                 speedup = twins[name].speedup if name in twins else None
-                lead = [*(sheet.cells(point) if len(points) > 1 else ()), name, times(speedup and speedup.value)]
+                lead = [
+                    *(sheet.cells(point) if len(points) > 1 else ()),
+                    name,
+                    times(speedup.value if speedup else None),
+                ]
                 rows.append([*lead, number(total.launches), *_count_cells(total, case), yes_no(case.deterministic)])
     header = [
         *(sheet.varying if len(points) > 1 else ()),

@@ -56,7 +56,8 @@ def check_targets(
             data = (question.folder / "inputs.npz").read_bytes()
             saved = cache.folder("counterexamples") / f"{safe_name(question.variant)}-{cache.digest(data)[:8]}.npz"
             saved.write_bytes(data)
-            text += f"\n  Failing input: {(question.folder / 'inputs.txt').read_text()}\n  Replay it with run --inputs {saved}"
+            text += f"\n  Failing input: {(question.folder / 'inputs.txt').read_text()}"
+            text += f"\n  Replay it with run --inputs {saved}"
         console.print(
             status_text(status).append(f" {question.family} {question.variant} on {question.device}: {text}"),
             soft_wrap=True,

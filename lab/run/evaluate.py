@@ -135,7 +135,7 @@ class _Evaluation:
 
     def _row(self, number: int, problem: Problem, program: Program) -> Case:
         task, experiment = self.task, self.experiment
-        conditions = (
+        conditions: list[object] = (
             [task.members[number].axes.get("wave", 32)]
             if task.device == "ptx"
             else [experiment.cache, experiment.margin]

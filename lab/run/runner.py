@@ -53,7 +53,7 @@ def run(request: Request, console: Console) -> Store:
     results = earlier_results(request.out, request.resume)
     with Workers() as workers:
         studies = studies_of(request.targets, request.selection, workers)
-        if request.for_profile and under_profiler() and not request.targets:
+        if request.for_profile and under_profiler() and len(studies) > 1:
             studies = [study for study in studies if study.experiment.profile]
         results.environment, results.command, results.complete = environment.describe(), request.command, False
         devices, arch = _fit_devices(request, devices, studies, results, workers)

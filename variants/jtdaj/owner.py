@@ -25,7 +25,7 @@ def mass_of(a: Arguments) -> dict[str, Any]:
 
 @wp.func
 def next_owned(rows: Rows, world: int, start: int, count: int, begin: int, lane: int, lanes: int) -> int:
-    """The first of a row's columns from `begin` on that is this lane's. Searching apart lets lanes then add together."""
+    """This lane's first column of a row from `begin` on. Lanes search apart, so that they can then add together."""
     p = begin
     while p < count and rows.colind[world, start + p] % lanes != lane:
         p += 1

@@ -148,7 +148,9 @@ def _random_world(rng: np.random.Generator, ancestors: np.ndarray, nefc: int, ze
     factor = ancestors * rng.uniform(-1, 1, (nv, nv)) / nv + np.eye(nv)
     M = factor.T @ factor + 0.1 * np.eye(nv)  # A product in this order keeps the tree's pattern.
     constraints = np.repeat(np.arange(nefc), rng.choice([1, 1, 3, 4, 6], nefc))[:nefc]
-    patterns = [np.sort(rng.choice(nv, rng.choice([1, rng.integers(0, nv + 1)]), replace=False)) for _ in range(nefc)]
+    patterns = [
+        np.sort(rng.choice(nv, rng.choice([1, int(rng.integers(0, nv + 1))]), replace=False)) for _ in range(nefc)
+    ]
     columns = [patterns[constraint] for constraint in constraints]
     values = [rng.standard_normal(len(row)) * (rng.random(len(row)) >= zeros) for row in columns]
     ne, nf = np.diff([0, *np.sort(rng.integers(0, nefc // 2 + 2, 2).clip(0, nefc))])

@@ -10,7 +10,8 @@ _CLIMBS = ([0, 0, 0, 1, 2, 99], [0], [0, 1, 1, 1])
 
 def tree_tables(parents: list[int], dofs: list[int]) -> Tables:
     """The model's tables, from each body's parent and number of dofs. Body 0 is the world."""
-    root, last_dof, dof_parent, dof_body = [0], [-1], [], []
+    root, last_dof, dof_parent = [0], [-1], []
+    dof_body: list[int] = []
     for body, (parent, count) in enumerate(zip(parents[1:], dofs[1:], strict=True), 1):
         root.append(root[parent] or body)
         last_dof.append(last_dof[parent])

@@ -137,7 +137,7 @@ def _as_on_gpu(a: Arguments) -> Iterator[None]:
         with mock.patch.object(wp, "get_device", lambda: gpu):
             return groups(worlds(count), *rest)
 
-    replacements = {
+    replacements: dict[str, Any] = {
         "efc_threads_per_world": lambda count, njmax, _, *rest, **more: threads(
             worlds(count), njmax, gpu, *rest, **more
         ),

@@ -7,6 +7,7 @@ of the Hessians of `jtdaj` or the inits of `solver_init`.
 import functools
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import warp as wp
@@ -72,12 +73,12 @@ def newton_steps(
     """Any init with any Hessian. The steps of a stage have its name, so the report gives each stage's share."""
     worlds, search, unfinished = len(a.nefc), solve.search, a.scratch("unfinished", 1, np.int32)
 
-    def stage(name: str, *steps: Step) -> list[Step]:
-        sized = [
-            replace(s, block_dim=a.block_dim or 32) if isinstance(s, Launch) and s.dim == worlds and not s.tiled else s
-            for s in steps
+    def stage(name: str, *steps: Any) -> list[Step]:
+        """Launches with a thread per world get blocks of 32, so that they spread over the multiprocessors."""
+        size = {"block_dim": a.block_dim or 32}
+        return [
+            replace(s, name=name, **(size if getattr(s, "dim", 0) == worlds and not s.tiled else {})) for s in steps
         ]
-        return [replace(step, name=name) for step in sized]  # type: ignore[call-arg]
 
     factors = [solve.again.rows, solve.hessian.H, solve.again.found["grad"], search["direction"]]
     factor = (

@@ -13,7 +13,7 @@ from variants.transport.geometry import CONCENTRIC, CYLINDRICAL, FRAME_OF_SHAPE,
 from variants.transport.tracks import generate
 
 # The share of each shape. A detector has mostly flat modules, and the cylinders and discs between its volumes.
-MIXES = {
+MIXES: dict[str, list[float]] = {
     "one": [1, 0, 0, 0, 0, 0, 0, 0],
     "detector": [0.35, 0.15, 0.1, 0.05, 0.02, 0.23, 0.06, 0.04],
     "uniform": [1 / 8] * 8,

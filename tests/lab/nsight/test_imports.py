@@ -64,7 +64,8 @@ def test_a_kernel_belongs_to_the_ranges_around_its_launch_call(tmp_path):
         database.executescript(f"""
             CREATE TABLE StringIds(id, value); INSERT INTO StringIds VALUES (1, 'kernel'), (2, 'first');
             CREATE TABLE NVTX_EVENTS(start, end, eventType, text, textId, domainId, globalTid);
-            INSERT INTO NVTX_EVENTS VALUES (30, 90, 59, 'second', NULL, 1, {thread}), (10, 20, 59, NULL, 2, 1, {thread}),
+            INSERT INTO NVTX_EVENTS VALUES (30, 90, 59, 'second', NULL, 1, {thread}),
+                (10, 20, 59, NULL, 2, 1, {thread}),
                 (5, 100, 59, 'outer', NULL, 1, {thread}), (0, NULL, 75, 'lab', NULL, 1, {thread});
             CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME(start, end, correlationId, globalTid);
             INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (12, 13, 1, {thread}), (25, 26, 2, {thread});

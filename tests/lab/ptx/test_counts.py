@@ -28,7 +28,8 @@ def test_a_block_of_32_fills_half_a_wave_of_64():
 
 def test_both_sides_of_a_branch_are_issued_and_the_warp_reconverges_even_if_one_lies_after_the_end():
     found = counts(
-        "setp.lt.u32 %c, %t, 8; @%c bra cold; add.u32 %v, %v, 1; join: add.u32 %v, %v, 1; ret; cold: add.u32 %v, %v, 2; bra join;"
+        "setp.lt.u32 %c, %t, 8; @%c bra cold; add.u32 %v, %v, 1;"
+        "join: add.u32 %v, %v, 1; ret; cold: add.u32 %v, %v, 2; bra join;"
     )[32]
     assert found.warp_instructions == 7 + 1 + 2 + 2
     assert found.thread_instructions == 32 * 9 + 24 * 1 + 8 * 2
@@ -54,7 +55,8 @@ def test_sectors_of_one_request(stride, offset, sectors):
 
 def test_vectors_predicates_and_waves_in_sectors():
     found = counts(
-        "mad.lo.u64 %q, %i, 16, %p; setp.lt.u32 %c, %t, 40; @%c ld.global.v4.u32 {%v,%w,%x,%y}, [%q]; ld.global.u32 %v, [%p];",
+        "mad.lo.u64 %q, %i, 16, %p; setp.lt.u32 %c, %t, 40;"
+        "@%c ld.global.v4.u32 {%v,%w,%x,%y}, [%q]; ld.global.u32 %v, [%p];",
         64,
     )
     assert [(c.load_requests, c.load_sectors) for c in found.values()] == [(4, 20 + 2), (2, 20 + 1)]

@@ -132,7 +132,9 @@ def test_atomics_hand_out_each_value_once_and_a_lock_is_taken_in_turn(order):
 def test_threads_on_different_trips_of_a_loop_keep_their_own_counters(order):
     source = """__global__ void k(int* out) {
         int t = threadIdx.x, sum = 0;
-        _Pragma("unroll 1") for (int n = 0; n < 2 + t / 32 * 3; n++) { int step = n * n + 1; __syncwarp(); sum += step; }
+        _Pragma("unroll 1") for (int n = 0; n < 2 + t / 32 * 3; n++) {
+            int step = n * n + 1; __syncwarp(); sum += step;
+        }
         out[t] = sum;
     }"""
     execute(source, found := np.zeros(64, np.int32), order=order)
