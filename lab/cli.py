@@ -246,6 +246,7 @@ def pack(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="python -m lab")
     except (UsageError, OSError) as error:

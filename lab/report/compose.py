@@ -15,6 +15,7 @@ from lab.report.worth import worth_table
 from lab.results import Results
 
 _MOST_OPEN_ROWS = 16
+_BRIEF_COUNTS = ("warp instructions", "longest warp", "threads per warp", "sectors", "float atomics", "deterministic")
 
 
 def _experiments(results: Results) -> list[list[Sheet]]:
@@ -40,9 +41,7 @@ def summary(results: Results) -> list[Block]:
         for sheet in sheets:
             if sheet.kind == "ptx":
                 table = tables.count_table(sheet, None, sheet.grid[-1:])
-                keep = [
-                    n for n, title in enumerate(table.header) if title not in ("warps", "per request", "contention")
-                ]
+                keep = [n for n, title in enumerate(table.header) if n == 0 or title in _BRIEF_COUNTS]
                 table = Table([table.header[n] for n in keep], [[row[n] for n in keep] for row in table.rows])
                 title = f"{sheet.device}, {_place(sheet)}"
             else:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lab.experiment import Point
 from lab.ptx.counts import Counts
+from lab.report.columns import figure
 from lab.report.document import Table
 from lab.report.sheet import Row, Sheet
 from lab.report.words import interval, listed, number, percent, times, yes_no
@@ -109,13 +110,14 @@ def count_table(sheet: Sheet, timed: Sheet | None, points: Sequence[tuple[Point,
                     name,
                     times(speedup.value if speedup else None),
                 ]
-                rows.append([*lead, number(total.launches), *_count_cells(total, case), yes_no(case.deterministic)])
+                code = [number(figure(case, metric)) for metric in ("sass_instructions", "registers", "launches")]
+                rows.append([*lead, *code, *_count_cells(total, case), yes_no(case.deterministic)])
     header = [
         *(sheet.varying if len(points) > 1 else ()),
         sheet.experiment.compare,
         f"speedup on {timed and timed.device}",
     ]
-    return Table([*header, "launches", *_COUNT_COLUMNS, "deterministic"], rows, fold)
+    return Table([*header, "SASS size", "registers", "launches", *_COUNT_COLUMNS, "deterministic"], rows, fold)
 
 
 def step_count_table(row: Row) -> Table:

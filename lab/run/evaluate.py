@@ -5,7 +5,6 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from statistics import median
 from typing import TypeVar
 
 from lab.cache import cached, digest
@@ -15,20 +14,19 @@ from lab.errors import Unsupported, UsageError, explain
 from lab.family import LAUNCH_AXES
 from lab.measure.check import Checked, check
 from lab.measure.rounds import sample
-from lab.measure.statistics import speedup, verdict
 from lab.problem import Problem
 from lab.program import KernelOp, Program, leaves
 from lab.ptx.counts import Counts
 from lab.ranges import CAPTURE, MEASURE, annotate, safe_name
-from lab.results import Case, Hardware, Speedup, Timing
+from lab.results import Case, Hardware
 from lab.run import supply
+from lab.run.rows import BASELINE, add_times, new_row, save_code
 from lab.run.tasks import Task
 from lab.run.workers import Retire
 from lab.watch import NOBODY, WATCH
 
 T = TypeVar("T")
 _PLANNING_SECONDS = 15
-_BASELINE = 0
 
 # For each set of plans that this worker has timed, the axes at which it did.
 _TIMED: dict[str, dict] = {}
@@ -131,43 +129,10 @@ class _Evaluation:
                 problem = supply.answered(
                     supply.family_of(task), problem, member.variant, task.device, task.options.arch
                 )
-        self.entries[number] = _Entry(self._row(number, problem, program), problem, program)
-
-    def _row(self, number: int, problem: Problem, program: Program) -> Case:
-        task, experiment = self.task, self.experiment
-        conditions: list[object] = (
-            [task.members[number].axes.get("wave", 32)]
-            if task.device == "ptx"
-            else [experiment.cache, experiment.margin]
-        )
-        if number != _BASELINE and task.device != "ptx":
-            conditions.append(self.entries[_BASELINE].program.key if _BASELINE in self.entries else "")
-        code = [binary.figures.hash for binary in program.binaries.values()] + list(program.host_code)
         if folder := task.options.folder:
-            for binary in program.binaries.values():
-                stem = (
-                    folder
-                    / "code"
-                    / safe_name(experiment.family)
-                    / f"{safe_name(binary.figures.name)}-{binary.figures.hash}"
-                )
-                stem.parent.mkdir(parents=True, exist_ok=True)
-                for suffix, text in ((".ptx", binary.ptx), (".sass", binary.sass)):
-                    if text:
-                        stem.with_name(stem.name + suffix).write_text(text)
-        return task.case(
-            number,
-            "ok",
-            key=digest(program.key, problem.key, task.hardware, conditions),
-            plan=program.key,
-            code=digest(code)[:12],
-            calls_python=program.calls_python,
-            kernels=[binary.figures for binary in program.binaries.values()],
-            items=problem.items,
-            floor_bytes=problem.floor_bytes,
-            notes=problem.notes + program.notes,
-            sources=program.sources,
-        )
+            save_code(program, folder / "code" / safe_name(self.experiment.family))
+        baseline = self.entries[BASELINE].program if BASELINE in self.entries else None
+        self.entries[number] = _Entry(new_row(task, number, problem, program, baseline), problem, program)
 
     def keep_unchanged(self) -> dict[int, Case]:
         """Rows that need not be made again. A kept baseline is still sampled, for others to be compared with."""
@@ -179,7 +144,7 @@ class _Evaluation:
             entry.kept |= number in self.task.settled
         kept = {number: entry.case for number, entry in self.entries.items() if entry.kept}
         needed = self.is_timed and len(kept) < len(self.entries)
-        self.entries = {n: e for n, e in self.entries.items() if not e.kept or (n == _BASELINE and needed)}
+        self.entries = {n: e for n, e in self.entries.items() if not e.kept or (n == BASELINE and needed)}
         return kept
 
     def check(self, number: int) -> dict[int, Case]:
@@ -229,26 +194,11 @@ class _Evaluation:
             restore = [entry.program.storages[name] for name in entry.checked.restore]
             samplers[number] = self._as(number, functools.partial(entry.loaded.sampler, restore, flush, apart))
         takers = {number: functools.partial(self._as, number, sampler.take) for number, sampler in samplers.items()}
-        rounds = sample(takers, _BASELINE, self.experiment.margin, self.experiment.seconds, self.device.clock)
+        rounds = sample(takers, BASELINE, self.experiment.margin, self.experiment.seconds, self.device.clock)
         steps = {number: self._as(number, sampler.steps) for number, sampler in samplers.items()}
-        against = rounds.samples.get(_BASELINE)
-        for number, samples in rounds.samples.items():
-            case = timed[number].case
-            if timed[number].kept:
-                continue
-            # Steps are timed apart from the rounds, so only their shares are kept.
-            scale = median(samples) / (sum(steps[number].values()) or 1)
-            shares = {name: elapsed * scale for name, elapsed in steps[number].items()}
-            case.timing = Timing(median(samples), samples, samplers[number].method, shares)
-            case.timing.clocks_mhz, case.timing.throttled_rounds = rounds.clocks_mhz, rounds.throttled
-            if against is None:
-                case.reason = "No speedup: the baseline has no time."
-            elif number == _BASELINE:
-                case.speedup, case.verdict = Speedup(1.0, 1.0, 1.0), "baseline"
-            else:
-                case.speedup = speedup(against, samples)
-                case.verdict = verdict(case.speedup, self.experiment.margin)
-                case.timing.against_us = against if timed[_BASELINE].kept else []
+        for number, entry in timed.items():
+            if not entry.kept:
+                add_times(entry.case, number, rounds, steps[number], samplers[number].method, self.experiment.margin)
         for number, axis in ignored.items():
             case = self.entries[number].case
             case.ignores, case.reason = axis, f"Not timed again: {case.device} ignores {axis} for this plan."
