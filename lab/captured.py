@@ -14,18 +14,19 @@ from lab.problem import Problem, make_inputs, problem_from, shapes_at
 
 def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Problem:
     """The problem in an `.npz` file. What `make` returns at `axes` is the pattern for names, types and ranks."""
-    saved = _load(path)
-    made = make_inputs(family, axes)
-    pattern = problem_from(family, made)
+    pattern = problem_from(family, make_inputs(family, axes))
+    saved, others = _load(path, {*pattern.inputs, *pattern.scalars, *pattern.outputs})
     shapes = family.shapes or _inferred_shapes(family, axes)
     missing = [name for name in pattern.inputs if name not in saved and not shapes.get(name, "").endswith("?")]
     if missing:
-        raise UsageError(f"{path} lacks {', '.join(missing)}, which family '{family.name}' needs. It has: {[*saved]}.")
+        raise UsageError(
+            f"{path} lacks {', '.join(missing)}, which family '{family.name}' needs. It has: {[*saved, *others]}."
+        )
     sizes: dict[str, tuple[int, str]] = {}
     values: dict[str, Any] = {}
     try:
         for name, default in pattern.scalars.items():
-            values[name] = type(default)(saved[name].item()) if name in saved else default
+            values[name] = _scalar(name, saved[name], default) if name in saved else default
         for name, data in pattern.inputs.items():
             if name in saved:
                 _match_shape(name, saved[name].shape, shapes.get(name, " ".join("_" * len(data.shape))), sizes)
@@ -40,9 +41,13 @@ def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Proble
     states = {name: values.pop(name) for name, data in pattern.inputs.items() if data.index}
     count = len(next(iter(states.values()), ()))
     batch = Batch(states, np.arange(count), shared=values, notes=[f"Inputs captured in {path.name}."])
+    if assumed := [f"{name}={values[name]}" for name in pattern.scalars if name not in saved and values[name] != ""]:
+        batch.notes = [*batch.notes, f"Not in that file, so as the family makes them: {', '.join(assumed)}."]
     problem = problem_from(family, batch)
     answers = {name: np.atleast_1d(saved[name]) for name in problem.outputs if name in saved.keys() - problem.inputs}
     for name, answer in answers.items():
+        if answer.dtype.kind not in "biuf":
+            raise UsageError(f"{path}: '{name}' holds {answer.dtype}, but must hold numbers.")
         if answer.shape != problem.outputs[name].shape:
             raise UsageError(f"{path}: '{name}' has shape {answer.shape}, not {problem.outputs[name].shape}.")
     if not answers:
@@ -54,10 +59,19 @@ def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Proble
     return answered
 
 
-def _load(path: Path) -> dict[str, np.ndarray]:
+def _scalar(name: str, array: np.ndarray, default: Any) -> Any:
+    if array.size != 1:
+        raise ValueError(f"'{name}' has shape {array.shape}, but must be a single value.")
+    return type(default)(
+        (array if isinstance(default, str) else _converted(name, array, np.asarray(default).dtype)).item()
+    )
+
+
+def _load(path: Path, wanted: set[str]) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The wanted arrays that the file has, and the names of the rest."""
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-            return dict(file)
+            return {name: file[name] for name in file if name in wanted}, [name for name in file if name not in wanted]
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise UsageError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez.") from error
 

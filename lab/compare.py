@@ -23,6 +23,7 @@ class Comparison:
 
     matched: int = 0
     regressions: list[list[str]] = field(default_factory=list)
+    unchecked: list[list[str]] = field(default_factory=list)
     noisy: list[list[str]] = field(default_factory=list)
     improvements: list[list[str]] = field(default_factory=list)
     changes: list[list[str]] = field(default_factory=list)
@@ -79,7 +80,7 @@ def _compare_status(old: Case, new: Case, found: Comparison) -> bool:
     if new.status in ("wrong", "failed"):
         (found.changes if old.status in ("wrong", "failed") else found.regressions).append(row)
     elif new.status != old.status:
-        (found.improvements if new.status == "ok" else found.changes).append(row)
+        (found.improvements if new.status == "ok" else found.unchecked).append(row)
     elif old.deterministic is not False and new.deterministic is False:
         found.regressions.append(
             [_name(new), "newly non-deterministic", "deterministic" if old.deterministic else "untested", "not"]
@@ -107,7 +108,7 @@ def _compare_exactly(old: Case, new: Case, threshold: float, found: Comparison) 
 
 def _compare_times(old: Case, new: Case, before: Timing, after: Timing, threshold: float, found: Comparison) -> None:
     """Disturbances only add time, so a slowdown must show in the quickest samples, and not just in the median."""
-    if before.method.partition(";")[0] != after.method.partition(";")[0]:
+    if new.kind == "cuda" and before.method != after.method:
         found.remarks.append(f"Some times on {new.device} are not compared: they were taken by different methods.")
         return
     quick = float(np.percentile(after.samples_us, 10) / np.percentile(before.samples_us, 10))
@@ -127,6 +128,7 @@ def _compare_times(old: Case, new: Case, before: Timing, after: Timing, threshol
 def comment(found: Comparison, threshold: float, count_threshold: float) -> list[Block]:
     count = len({row[0] for row in found.regressions})
     title = f"{count} case{'s' * (count != 1)} regressed" if count else "no regression"
+    title += f", and {len(found.unchecked)} no longer checked" * bool(found.unchecked)
     drift = " and ".join(f"{allowance - 1:.0%} on {kind}" for kind, allowance in DRIFT.items())
     remarks = [
         f"{found.matched} cases compared. Counts, registers and spills may grow by {100 * count_threshold:g}%. "
@@ -148,6 +150,7 @@ def comment(found: Comparison, threshold: float, count_threshold: float) -> list
         *section(
             "Noisy", Table(header, found.noisy), lead="These are not regressions, but their times cannot be trusted."
         ),
+        *section("No longer checked", Table(header, found.unchecked)),
         *section("Improvements", Table(header, found.improvements)),
         *section("Other changes", Table(header, found.changes, fold="Within the threshold, or no worse than before")),
         *section("Not compared", Table(["case", "found", "status"], found.unmatched)),

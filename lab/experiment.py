@@ -14,7 +14,7 @@ FORMAT = 1
 
 Value = bool | int | float | str
 Point = dict[str, Value]
-Axes = dict[str, Value | Annotated[list[Value], Meta(min_length=1)]]
+Axes = dict[str, Value | list[Value]]
 Share = Annotated[float, Meta(ge=0, lt=10)]
 Metric = Literal[
     "time",

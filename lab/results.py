@@ -74,6 +74,7 @@ class Case(Struct, omit_defaults=True):
     code: str = ""
     calls_python: bool = False
     ignores: str = ""
+    carried_over: bool = False
     timing: Timing | None = None
     speedup: Speedup | None = None
     verdict: Verdict | None = None
@@ -112,6 +113,7 @@ class Hardware(Struct, omit_defaults=True):
     multiprocessors: int | None = None
     copy_gb_per_s: float | None = None
     empty_launch_us: float | None = None
+    folder: str = ""
 
     @property
     def key(self) -> str:

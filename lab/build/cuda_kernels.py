@@ -41,7 +41,7 @@ def compile_kernel(kernel: CudaKernel, folder: Path, arch: int) -> tuple[Binary,
         if path.suffix.lower() == ".ptx":
             entries = [name for name, function in parse(text).functions.items() if function.is_entry]
             return assemble(kernel.name, find_entry(kernel.name, entries), text, arch)
-        paths = [f"-I{directory}" for directory in (*folders, toolkit.headers())]
+        paths = [f"-I{directory}" for directory in (*folders, *toolkit.headers())]
         options = [f"--gpu-architecture=compute_{arch}", *paths, *kernel.options]
         ptx, symbol = toolkit.compile_cuda(text, path.name, kernel.name, options)
         return assemble(

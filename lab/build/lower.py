@@ -44,8 +44,10 @@ class _Lowering:
                 case Launch():
                     ops += self._launch(step)
                 case Fill(buffer, value):
-                    pattern = np.asarray(value, buffer.dtype).tobytes()
                     storage, offset, nbytes = self._span(buffer)
+                    if buffer.dtype.kind in "iu" and np.any(np.mod(value, 1)):
+                        raise Fault(f"The buffer '{storage}' holds integers, and cannot be filled with {value}.")
+                    pattern = np.asarray(value, buffer.dtype).tobytes()
                     if nbytes % len(pattern):
                         raise Fault(f"The value {value} does not divide the buffer '{storage}'.")
                     ops.append(FillOp(step.name or f"fill_{storage}", storage, offset, nbytes, pattern))
@@ -63,7 +65,9 @@ class _Lowering:
                     self.program.sources |= python_lines(step.function)
                     ops += self.lower(record(step, self.plan))
                 case _:
-                    raise Fault(f"A plan is a list of steps such as Launch and Fill, but it holds {step!r}.")
+                    raise Fault(
+                        f"A plan is a list of steps such as Launch and Fill, but it holds a {type(step).__name__}."
+                    )
         return ops
 
     def view(self, buffer: Buffer) -> View:

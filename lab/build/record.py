@@ -1,6 +1,8 @@
 """Runs existing Warp code with its launches, fills and copies intercepted, and returns them as steps."""
 
 import contextlib
+import copy
+import ctypes
 import inspect
 import sys
 from collections.abc import Callable, Iterator
@@ -24,9 +26,21 @@ _NATIVE_UTILITIES = (
 _RUNTIME_OBJECTS = ("Mesh", "Bvh", "HashGrid", "Volume")
 _GRAPH_FUNCTIONS = ("capture_begin", "capture_launch", "capture_if", "capture_while")
 _LAUNCH_SIGNATURE = inspect.signature(wp.launch)
+_UNSTEADY: list[Callable[..., Any]] = []  # Later calls of these look steady, but what the first computed is missing.
 
 
 def record(step: Record, plan: Plan) -> list[Step]:
+    """Records the second call, since many functions allocate their workspace in the first."""
+    first = _record_once(step, Plan(plan.target, plan.block_dim, plan.folder))
+    steps = _record_once(step, plan)
+    work = [sum(not isinstance(each, Fill) for each in call) for call in (first, steps)]
+    if work[0] != work[1] or step.function in _UNSTEADY:
+        _UNSTEADY.append(step.function)
+        raise Unsupported("It cannot be recorded: its first call launches other kernels than its second. Use Call.")
+    return steps
+
+
+def _record_once(step: Record, plan: Plan) -> list[Step]:
     recorder = _Recorder(plan, getattr(step.function, "__name__", "the function"))
     annotations = [p.annotation for p in inspect.signature(step.function).parameters.values()]
     arguments = [
@@ -105,7 +119,9 @@ class _Recorder:
             return {field: self.argument(getattr(value, field), field) for field in value._cls.vars}
         if isinstance(value, np.ndarray) and value.size > 16:
             self.refuse(f"passes a NumPy array as '{label}'")
-        return self.buffer(value, label) if types.is_array(value) else value
+        if isinstance(value, ctypes.Array | ctypes.Structure):  # Warp takes a vector's value at the launch.
+            return type(value).from_buffer_copy(value)
+        return self.buffer(value, label) if types.is_array(value) else copy.copy(value)
 
     def refuse(self, reason: str) -> Any:
         self.refusal = f"'{self.name}' cannot be recorded: it {reason}. Use Call to check and time it as it is."
@@ -128,10 +144,15 @@ class _Recorder:
     def fill(self, array: Any, value: Any) -> None:
         scalar, element = element_of(array.dtype)
         pattern = np.asarray(getattr(value, "value", value), scalar)
+        if array in self.allocations:  # The function may keep it for its next call.
+            with self.unpatched():
+                self.read_back(array)[...] = pattern.reshape(element if pattern.ndim else ())
         if array.size:
             self.steps.append(Fill(self.buffer(array, "temporary"), pattern.reshape(element if pattern.ndim else ())))
 
-    def copy(self, dest: Any, src: Any, dest_offset: int = 0, src_offset: int = 0, count: int = 0, **_: Any) -> None:
+    def copy(
+        self, dest: Any, src: Any, dest_offset: int = 0, src_offset: int = 0, count: int = 0, stream: Any = None
+    ) -> None:
         if not (dest.is_contiguous and src.is_contiguous):
             self.refuse("copies an array that is not contiguous")
         count = count or src.size
@@ -166,12 +187,17 @@ class _Recorder:
             self.patches.close()
 
     def _patch(self) -> None:
-        allocate, host = wp.array._init_new, wp.get_device("cpu")
+        allocate, upload, host = wp.array._init_new, wp.array._init_from_data, wp.get_device("cpu")
 
         def allocating(array: Any, *args: Any) -> None:
             allocate(array, *args)
             if array.ptr:
                 self.allocations.append(array)
+
+        def uploading(array: Any, *args: Any) -> None:
+            """An array made from host data is a constant, and not scratch."""
+            upload(array, *args)
+            self.allocations = [own for own in self.allocations if own is not array]
 
         def refusing(reason: str) -> Callable[..., Any]:
             return lambda *_, **__: self.refuse(reason)
@@ -184,6 +210,7 @@ class _Recorder:
             (wp.array, "fill_", lambda array, value: self.fill(array, value)),
             (wp.array, "numpy", lambda *args, **keywords: self.numpy(*args, **keywords)),
             (wp.array, "_init_new", allocating),
+            (wp.array, "_init_from_data", uploading),
             *((wp.array, name, property(refusing(f"hands an array to another library ({name})")))
               for name in ("__array_interface__", "__cuda_array_interface__", "__dlpack__")),
             (context.runtime, "get_device", lambda *_, **__: host),

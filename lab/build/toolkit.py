@@ -24,9 +24,12 @@ def version() -> str:
     return importlib.metadata.version("nvidia-cuda-nvcc")
 
 
-def headers() -> Path:
-    """Where cuda_fp16.h and the like are."""
-    return _installed("nvidia-cuda-runtime", "cuda_fp16.h").parent
+def headers() -> list[Path]:
+    """Where cuda_fp16.h, cooperative_groups.h, cuda/std/ and cub/ are."""
+    return [
+        _installed("nvidia-cuda-runtime", "cuda_fp16.h").parent,
+        _installed("nvidia-cuda-cccl", "cub/cub.cuh").parents[1],
+    ]
 
 
 def run(tool: str, *arguments: object) -> str:
@@ -68,7 +71,9 @@ def compile_cuda(source: str, filename: str, entry: str, options: Sequence[str])
         nvrtc.nvrtcAddNameExpression(program, entry.encode())
         flags = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
         if nvrtc.nvrtcCompileProgram(program, len(options), flags):
-            raise Fault(f"NVRTC cannot compile '{entry}': {text('ProgramLog').strip()}")
+            log = text("ProgramLog").strip()
+            remedy = " Add its folder to `include`. NVRTC has no host headers: use <cuda/std/cstdint> and the like."
+            raise Fault(f"NVRTC cannot compile '{entry}': {log}" + remedy * ("open source file" in log))
         symbol = ctypes.c_char_p()
         nvrtc.nvrtcGetLoweredName(program, entry.encode(), ctypes.byref(symbol))
         return text("PTX"), (symbol.value or b"").decode()

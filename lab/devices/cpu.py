@@ -127,4 +127,4 @@ class _OnHost(Loaded):
             elapsed = max(once(), 500)
         runs = 0 if elapsed > 5 * _SAMPLE_NS else max(_SAMPLE_NS // elapsed, 1)
         method = "wall clock around direct calls of the compiled kernels (under 1 µs of Python each), warm caches"
-        return Sampler(take, steps, method + "; Call steps include their Python" * self.program.calls_python)
+        return Sampler(take, steps, method + ", and the Python of Call steps" * self.program.calls_python)

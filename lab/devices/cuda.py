@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
 
@@ -15,7 +15,7 @@ from cupy.cuda import driver, runtime
 from lab.buffers import Storage
 from lab.devices.base import GUARD, GUARD_BYTES, Device, Loaded, Sampler
 from lab.devices.clocks import Clocks
-from lab.devices.stream import Stream, Work
+from lab.devices.stream import Stopwatch, Stream, Work
 from lab.errors import Fault, Unsupported, UsageError
 from lab.plan import Target
 from lab.program import CallOp, CopyOp, FillOp, KernelOp, Leaf, Program, View, leaves, runs_on
@@ -37,7 +37,19 @@ class Cuda(Device):
         self.stream = Stream()
         self.clocks = Clocks(self.gpu.pci_bus_id)
         self.pool: dict[str, Any] = {}
+        self.warp_stream: Any = None
         self.function = functools.cache(self.stream.function)
+
+    def _make_current(self) -> None:
+        self.gpu.use()
+        self.stream.stream.use()
+
+    def warp_on_stream(self) -> contextlib.AbstractContextManager[Any]:
+        """Warp forgets a stream when any wrapper of it is collected, so there is one, and it is kept."""
+        if (wp := sys.modules.get("warp")) is None:
+            return contextlib.nullcontext()
+        self.warp_stream = self.warp_stream or wp.Stream(f"cuda:{self.gpu.id}", cuda_stream=self.stream.stream.ptr)
+        return wp.ScopedStream(self.warp_stream, sync_enter=False)
 
     def allocate(self, key: str, size: int) -> Any:
         """A pointer to memory with guard bytes on both sides. Equal keys share it."""
@@ -55,6 +67,7 @@ class Cuda(Device):
         for figures in (binary.figures for binary in program.binaries.values()):
             if not runs_on(figures.arch, self.target.arch):
                 raise Unsupported(f"Kernel '{figures.name}' is built for sm_{figures.arch}, not sm_{self.target.arch}.")
+        self._make_current()
         return _OnGpu(program, self)
 
     def release(self) -> None:
@@ -66,10 +79,11 @@ class Cuda(Device):
 
     def hardware(self) -> Hardware:
         """Includes the ceiling: the bandwidth of a copy far larger than L2, and the time of an empty launch."""
+        self._make_current()
         size = min(max(8 * self.properties["l2CacheSize"], 1 << 28), runtime.memGetInfo()[0] // 4)
         copy = self.stream.copy(self.allocate("to", size).ptr, self.allocate("from", size).ptr, size)
         empties = self.stream.graph([self.stream.helper("empty", 1)] * _MOST_NODES)
-        copy_us, empties_us = (median(self.stream.times([work] * 10)[1:]) for work in (copy, empties))
+        copy_us, empties_us = (median(Stopwatch(self.stream, [work] * 10)()[1:]) for work in (copy, empties))
         self.release()
         details = {
             "architecture": f"sm_{self.target.arch}",
@@ -135,18 +149,10 @@ class _OnGpu(Loaded):
         ]
 
         def call() -> None:
-            with self._warp_on_stream():
+            with self.device.warp_on_stream():
                 op.function(*arrays)
 
         return call
-
-    @contextlib.contextmanager
-    def _warp_on_stream(self) -> Iterator[None]:
-        wp = sys.modules.get("warp")
-        if wp and not hasattr(self, "warp_stream"):
-            self.warp_stream = wp.Stream(f"cuda:{self.device.gpu.id}", cuda_stream=self.stream.stream.ptr)
-        with wp.ScopedStream(self.warp_stream, sync_enter=False) if wp else contextlib.nullcontext():
-            yield
 
     def sampler(self, restore: Sequence[Storage], flush: bool, apart: bool) -> Sampler:
         preparation = [self._restorer(storage) for storage in restore]
@@ -155,21 +161,18 @@ class _OnGpu(Loaded):
             preparation.append(self.stream.fill(self.device.allocate("flush", size).ptr, size, b"\0"))
         steps = [self.work[id(op)] for op in self.trace]
 
-        def timer(work: list[Work]) -> Any:
-            def together(items: list[Work]) -> Work:
-                return _in_turn(items) if self.program.calls_python or not items else self.stream.graph(items)
+        def together(work: list[Work]) -> Work:
+            return _in_turn(work) if self.program.calls_python or not work else self.stream.graph(work)
 
-            pair = [_in_turn(preparation), together(work)]
+        once = Stopwatch(self.stream, [_in_turn(preparation), together(steps)] * 2)
+        runs = int(max(min(_SAMPLE_US / max(once()[-1], 1), _MOST_NODES / max(len(steps), 1)), 1))
+
+        def timer(work: list[Work]) -> Callable[[], float]:
             if apart:
-                return lambda: median(self.stream.times(pair * _RUNS_APART)[1::2])
-            runs = int(
-                min(
-                    max(_SAMPLE_US / max(self.stream.times(pair * 2)[-1], 1), 1),
-                    max(_MOST_NODES // max(len(work), 1), 1),
-                )
-            )
-            replay = together(work * runs)
-            return lambda: self.stream.times([pair[1], replay])[1] / runs  # The first run warms the caches.
+                watch = Stopwatch(self.stream, [_in_turn(preparation), together(work)] * min(runs, _RUNS_APART))
+                return lambda: median(watch()[1::2])
+            watch = Stopwatch(self.stream, [together(work), together(work * runs)])  # The first warms the caches.
+            return lambda: watch()[1] / runs
 
         def by_step() -> dict[str, float]:
             """The growth from each prefix of the plan to the next, or for a long plan, events between the steps."""
@@ -177,13 +180,15 @@ class _OnGpu(Loaded):
                 timers = [timer(steps[: n + 1]) for n in range(len(steps))]
                 each = np.diff(np.median([[take() for take in timers] for _ in range(5)], axis=0), prepend=0)
             else:
-                each = np.median([self.stream.times([_in_turn(preparation), *steps])[1:] for _ in range(5)], axis=0)
+                watch = Stopwatch(self.stream, [_in_turn(preparation), *steps])
+                each = np.median([watch()[1:] for _ in range(5)], axis=0)
             times: dict[str, float] = defaultdict(float)
             for op, elapsed in zip(self.trace, each, strict=True):
                 times[op.name] += max(float(elapsed), 0.0)
             return dict(times)
 
-        launched = "direct launches (a Call's host time is hidden)" if self.program.calls_python else "graph replay"
+        host = "includes host time, since a Call waits for the GPU" if once.synchronises else "host time hidden"
+        launched = f"direct launches ({host})" if self.program.calls_python else "graph replay"
         bracket = "around each run, which adds their own few µs" if apart else "around many runs"
         return Sampler(timer(steps), by_step, f"{launched}, CUDA events {bracket}, {'flushed' if flush else 'warm'} L2")
 

@@ -1,6 +1,7 @@
 """One CUDA stream, driven through CuPy's bindings. Nothing here compiles, so it needs a driver and no toolkit."""
 
 import ctypes
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,18 +14,19 @@ from cupy.cuda import driver, runtime
 Work = Callable[[], object]
 _MAX_DYNAMIC_SHARED_SIZE = 8
 _LONGEST_HOLD_NS = 20_000_000
+_TRIES = 3
 
 
 class Stream:
     """Methods that return `Work` prepare everything, so that calling it only enqueues, and can be captured."""
 
     def __init__(self) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
+        # Warp frees memory and reads it back on the null stream, which waits only for a blocking one.
+        self.stream = cupy.cuda.Stream(non_blocking=False)
         self.stream.use()
         runtime.free(0)  # Creates the context that the driver calls need.
         self.helpers = driver.moduleLoadData(Path(__file__).with_name("helpers.ptx").read_bytes())
         self.patterns: dict[bytes, Any] = {}
-        self.hold_ns = 200_000
 
     def helper(self, name: str, blocks: int, *values: int) -> Work:
         parameters = [value.to_bytes(8, "little") for value in values]
@@ -85,22 +87,37 @@ class Stream:
         graph.upload(self.stream)
         return lambda: graph.launch(self.stream)
 
-    def times(self, work: Sequence[Work]) -> list[float]:
-        """Microseconds between events around each item, all queued behind a kernel that holds the stream.
 
-        The hold lasts as long as queueing took last time, and is tried again if the GPU caught up with the host.
-        """
-        events = [cupy.cuda.Event() for _ in range(len(work) + 1)]
-        for _ in range(2):
-            self.helper("hold", 1, self.hold_ns)()
-            start = time.perf_counter_ns()
-            events[0].record(self.stream)
-            for item, event in zip(work, events[1:], strict=True):
-                item()
-                event.record(self.stream)
-            queueing, held = time.perf_counter_ns() - start, self.hold_ns
-            self.stream.synchronize()
-            self.hold_ns = min(max(2 * queueing, held * 9 // 10, 100_000), _LONGEST_HOLD_NS)
-            if queueing < held or held == _LONGEST_HOLD_NS:
+class Stopwatch:
+    """Times items between events, all queued behind a kernel that holds the stream for as long as queueing takes.
+
+    Work that waits for the GPU overtakes any hold. `synchronises` says so: its times include the host's part.
+    """
+
+    def __init__(self, stream: Stream, work: Sequence[Work]) -> None:
+        self.stream, self.work = stream, work
+        self.events = [cupy.cuda.Event() for _ in range(len(work) + 1)]
+        self.hold_ns, self.synchronises = 200_000, False
+
+    def __call__(self) -> list[float]:
+        """Microseconds for each item."""
+        for _ in range(_TRIES):
+            queueing = self._run()
+            if queueing < self.hold_ns or self.synchronises:
                 break
-        return [1e3 * cupy.cuda.get_elapsed_time(a, b) for a, b in zip(events, events[1:], strict=False)]
+            self.hold_ns = min(2 * queueing, _LONGEST_HOLD_NS)
+        else:
+            self.hold_ns, self.synchronises = 0, True
+        return [1e3 * cupy.cuda.get_elapsed_time(start, stop) for start, stop in itertools.pairwise(self.events)]
+
+    def _run(self) -> int:
+        stream = self.stream.stream
+        self.stream.helper("hold", 1, self.hold_ns)()
+        start = time.perf_counter_ns()
+        self.events[0].record(stream)
+        for item, event in zip(self.work, self.events[1:], strict=True):
+            item()
+            event.record(stream)
+        queueing = time.perf_counter_ns() - start
+        stream.synchronize()
+        return queueing

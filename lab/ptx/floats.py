@@ -8,7 +8,7 @@ import numpy as np
 
 from lab.ptx.integers import flushed
 from lab.ptx.rounding import fma, narrow, through_double, to_odd, two_sum
-from lab.ptx.rules import F32, F64, FLOAT, INTEGER, PRED, U64, Form, Rule, rule, uniform
+from lab.ptx.rules import F32, F64, FLOAT, INTEGER, PRED, TYPES, U32, U64, Form, Rule, rule, uniform
 
 Array = np.ndarray
 _MODES = ("rn", "rz", "rm", "rp")
@@ -138,3 +138,19 @@ def _to_integer(a: Array, to: np.dtype) -> Array:
     result = np.where(wide >= float(limits.max), to.type(limits.max), np.maximum(wide, limits.min).astype(to))
     for_nan = np.array(1 << limits.bits - 1 if 8 in (a.itemsize, to.itemsize) else 0, U64).astype(to)
     return np.where(np.isnan(a), for_nan, result)
+
+
+def in_pairs(form: Form) -> Rule:
+    """Arithmetic on two float16 values in one register."""
+    half = TYPES["f16"]
+    if form.opcode == "cvt" and form.types == [F32] and form.need("rn"):
+        return Rule(lambda a, b: np.stack(np.broadcast_arrays(b, a), 1).astype(half).view(U32)[:, 0], [U32], [F32] * 2)
+    if form.opcode not in ("add", "sub", "mul", "fma", "neg", "abs", "min", "max"):
+        form.refuse()
+    form.types = [half]
+    single = FLOAT[form.opcode](form)
+
+    def function(*pairs: Array) -> Array:
+        return single.function(*(np.array(v).view(half) for v in np.broadcast_arrays(*pairs))).view(U32)
+
+    return Rule(function, [U32], [U32] * len(single.sources))

@@ -21,24 +21,30 @@ _MOST_SHARED_BYTES = 227 * 1024
 
 
 def _coin(threads: Threads) -> Array:
-    return np.random.RandomState(1).random_sample(threads.count) < 0.5
+    return np.random.RandomState(1).randint(2, size=threads.count)
+
+
+def _block_turn(threads: Threads) -> Array:
+    """The first block, the odd ones, the even ones, the last: neighbours and both ends are kept apart."""
+    return np.where(threads.block == threads.block[-1], 3, np.where(threads.block == 0, 0, 2 - threads.block % 2))
 
 
 @dataclass(frozen=True)
 class Order:
-    """One of the orders that a GPU is free to choose. `late` picks the threads that let all others go first."""
+    """One of the orders that a GPU is free to choose. Threads of a later `turn` let the earlier ones go first."""
 
     name: str
-    late: Callable[[Threads], Array] | None = None
+    turn: Callable[[Threads], Array] | None = None
     backwards: bool = False
 
 
 NATURAL = Order("in order")
 PERMUTATIONS = (
     Order("a random half of the threads first", _coin),
-    Order("the other half first, backwards", lambda threads: ~_coin(threads), backwards=True),
-    Order("odd warps first, backwards", lambda threads: threads.wave[32] % 2 == 0, backwards=True),
-    Order("odd blocks first", lambda threads: threads.block % 2 == 0),
+    Order("the other half first", lambda threads: 1 - _coin(threads), backwards=True),
+    Order("odd warps first", lambda threads: 1 - threads.wave[32] % 2, backwards=True),
+    Order("the first block first", _block_turn),
+    Order("the last block first", lambda threads: 3 - _block_turn(threads), backwards=True),
 )
 
 
@@ -83,7 +89,7 @@ def launch(
             if order is not NATURAL:
                 shuffled = np.random.RandomState(len(order.name)).permutation(threads.count)
                 threads.rank = -np.arange(threads.count) if order.backwards else shuffled
-            machine = Machine(kernel, threads, order.late and order.late(threads), check_time)
+            machine = Machine(kernel, threads, order.turn and order.turn(threads), check_time)
             with np.errstate(all="ignore"):
                 machine.run()
             if tally := memory.tally:

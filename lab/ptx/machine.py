@@ -20,13 +20,13 @@ _FRUITLESS_POLLS = 512
 
 
 class Machine:
-    """Threads that are `late` run only while all others have finished or are waiting."""
+    """Threads run only while all of an earlier `turn` have finished or are waiting."""
 
-    def __init__(self, kernel: Kernel, threads: Threads, late: Array | None, check_time: Callable[[], None]) -> None:
-        self.kernel, self.threads, self.late, self.check_time = kernel, threads, late, check_time
+    def __init__(self, kernel: Kernel, threads: Threads, turn: Array | None, check_time: Callable[[], None]) -> None:
+        self.kernel, self.threads, self.turn, self.check_time = kernel, threads, turn, check_time
         self.attendance = Attendance(threads)
         self.ready: Queue = {}
-        self.postponed: Queue = {}
+        self.postponed: dict[int, Queue] = {}
         self.waiting: Queue = {}
         self.polling: Queue = {}
         self.trips: Counter[int] = Counter()
@@ -47,9 +47,11 @@ class Machine:
                 self._advance(group, at)
 
     def _resume(self, at: int, index: Array) -> None:
-        late = np.zeros(len(index), bool) if self.late is None else self.late[index]
-        _put(self.ready, at, index[~late])
-        _put(self.postponed, at, index[late])
+        if self.turn is None:
+            return _put(self.ready, at, index)
+        for turn in np.unique(self.turn[index]):
+            _put(self.postponed.setdefault(turn, {}), at, index[self.turn[index] == turn])
+        return None
 
     def _advance(self, group: Group, at: int, once: bool = False) -> None:
         """Run a group for as long as it stays together and nobody is behind it, or with `once`, for one block."""
@@ -65,7 +67,7 @@ class Machine:
             for latch in code.enters:
                 self.trips[latch] = 0
             yields = code.block.is_latch and self._count_trip(group, at)
-            splits = once or (self.late is not None and bool(code.members or code.barrier))
+            splits = once or (self.turn is not None and bool(code.members or code.barrier))
             routes = _routes(group, code)
             at = routes[0][0]
             if len(routes) > 1 or at == EXIT or yields or splits or (self.ready and at >= min(self.ready)):
@@ -96,7 +98,7 @@ class Machine:
     def _wake(self) -> bool:
         """With nobody ready, find who can go on. False when all have exited."""
         if self.postponed:
-            self.ready, self.postponed = self.postponed, {}
+            self.ready = self.postponed.pop(min(self.postponed))
             return True
         stalled = {
             at: (Group(self.threads, _merged(parts)), self.kernel.code[at]) for at, parts in self.waiting.items()

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lab.errors import Unsupported
-from lab.ptx import floats  # noqa: F401  Fills the tables.
 from lab.ptx.access import ACCESSES, run_on
 from lab.ptx.collectives import COLLECTIVES
+from lab.ptx.floats import in_pairs
 from lab.ptx.flow import EXIT, Block, is_barrier, is_jump, is_meeting, ordered_blocks
 from lab.ptx.inline import Flat, flatten, names_in
 from lab.ptx.memory import Trap
@@ -135,7 +135,7 @@ def _action(instruction: Instruction, operands: Operands) -> Action:
 
 def _computation(form: Form, operands: Operands) -> Action:
     table = FLOAT if form.types and form.types[-1].kind == "f" else INTEGER
-    rule = table[form.opcode](form) if form.opcode in table else form.refuse()
+    rule = in_pairs(form) if form.take("f16x2") else table[form.opcode](form) if form.opcode in table else form.refuse()
     destination, *rest = form.instruction.operands
     results, sources = parts(destination), [part for operand in rest for part in parts(operand)]
     if (len(results), len(sources)) != (len(rule.results), len(rule.sources)):

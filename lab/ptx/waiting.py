@@ -36,7 +36,11 @@ class Attendance:
 
     def _lanes_met(self, group: Group, code: Code, present: Array) -> Array:
         assert code.members
-        return code.members(group) & self.lanes[self.threads.wave[32][group.index]] & ~present == 0
+        members = code.members(group)
+        if (outside := members >> self.threads.lane[group.index] & 1 == 0).any():
+            thread = self.threads.describe(group.index[outside.argmax()])
+            raise Trap(f"{thread} executes '{_of(code)}' with a mask that leaves it out")
+        return members & self.lanes[self.threads.wave[32][group.index]] & ~present == 0
 
     def _block_met(self, group: Group, code: Code, arrived: Array) -> Array:
         block = self.threads.block[group.index]

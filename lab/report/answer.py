@@ -13,12 +13,16 @@ _MOST_NAMED = 4
 
 def answer(sheets: Sequence[Sheet]) -> list[str]:
     names = list(dict.fromkeys(name for sheet in sheets for name in sheet.contenders))
-    sentences = [_counted(sheet, sheets) if sheet.kind == "ptx" else _timed(sheet, sheets) for sheet in sheets]
+    sentences = [(_counted if sheet.kind == "ptx" else _timed)(sheet, sheet.siblings(sheets)) for sheet in sheets]
     for sheet in sheets:
         if ignored := listed(case.ignores for case in sheet.cases if case.ignores):
             sentences.append(
                 f"{sheet.device} ignores {ignored} where it does not change the plan, so those cases have no time."
             )
+    if old := [case.variant for sheet in sheets for case in sheet.cases if case.carried_over]:
+        sentences.append(
+            f"{len(old)} cases ({listed(old)}) are from an earlier command, and their code may have changed since."
+        )
     sentences.append(_checked(sheets, names))
     shown = {name: determinism(everywhere(sheets, name)) for name in names}
     labels = {True: "Deterministic", False: "Not deterministic", None: "Determinism untested"}

@@ -46,7 +46,7 @@ def summary(results: Results) -> list[Block]:
                 title = f"{sheet.device}, {_place(sheet)}"
             else:
                 table = tables.time_table(sheet)
-                table = table if len(table.rows) <= 2 * _MOST_OPEN_ROWS else worth_table(sheet, sheets)
+                table = table if len(table.rows) <= 2 * _MOST_OPEN_ROWS else worth_table(sheet, sheet.siblings(sheets))
                 title = sheet.device
             blocks.append(replace(table, fold=title.rstrip(", ")))
     return without_empty(blocks)
@@ -68,7 +68,7 @@ def full(results: Results) -> list[Block]:
             "Side by side", tables.side_by_side(timed) if timed else None, lead="Time, and speedup on that device."
         )
         for sheet in timed:
-            blocks += _timing(sheet, sheets)
+            blocks += _timing(sheet, sheet.siblings(sheets))
         for sheet in (sheet for sheet in sheets if sheet.kind == "ptx"):
             blocks += _why(sheet, timed[0] if timed else None)
         blocks += section("Compiled code", tables.code_table(sheets))
@@ -83,7 +83,12 @@ def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
     experiment, table = sheet.experiment, tables.time_table(sheet)
     timings = [case.timing for case in sheet.cases if case.timing]
     clocks = [mhz for timing in timings for mhz in timing.clocks_mhz]
-    method = f"Method: {listed(t.method for t in timings)}. Verdicts use a margin of {100 * experiment.margin:g}%."
+    users: dict[str, list[str]] = {}
+    for case in sheet.cases:
+        if case.timing:
+            users.setdefault(case.timing.method, []).append(case.variant)
+    ways = [f"for {listed(names, 3)}, " * (n > 0) + way for n, (way, names) in enumerate(users.items())]
+    method = f"Method: {'; '.join(ways)}. Verdicts use a margin of {100 * experiment.margin:g}%."
     if clocks:
         throttled = sum(
             max(case.timing.throttled_rounds for case in row.values() if case.timing) for _, row in sheet.timed

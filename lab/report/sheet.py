@@ -1,5 +1,6 @@
 """An experiment's cases on one device, arranged as points by contenders."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
@@ -27,6 +28,10 @@ class Sheet:
     @property
     def title(self) -> str:
         return f"{self.device} ({self.hardware.name})"
+
+    def siblings(self, sheets: "Sequence[Sheet]") -> "list[Sheet]":
+        """Those from the same result folder. Another folder may be of other code."""
+        return [other for other in sheets if other.hardware.folder == self.hardware.folder]
 
     def name_of(self, value: Value) -> str:
         compare = self.experiment.compare

@@ -36,7 +36,10 @@ def merged(folders: Sequence[Path]) -> Results:
         whole.experiments = whole.experiments | {
             n: e for n, e in part.experiments.items() if n not in whole.experiments
         }
-        whole.devices |= {f"{label}:{name}": hardware for label, hardware in part.devices.items()}
+        whole.devices |= {
+            f"{label}:{name}": msgspec.structs.replace(hardware, folder=name)
+            for label, hardware in part.devices.items()
+        }
         whole.environment |= {f"{name}: {what}": value for what, value in part.environment.items()}
         whole.cases += [msgspec.structs.replace(case, device=f"{case.device}:{name}") for case in part.cases]
     return whole

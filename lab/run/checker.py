@@ -5,7 +5,7 @@ import functools
 import io
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +45,16 @@ def check_targets(
     targets: Sequence[str], selection: Selection, devices: list[str], examples: int, timeout: float, console: Console
 ) -> bool:
     """Whether nothing was wrong or failed."""
-    devices = choose(devices)[: None if devices else 1]
+    named, devices = bool(devices), choose(devices)[: None if devices else 1]
     statuses: list[Status] = []
+    retries: list[_Question] = []
 
     def receive(question: _Question, answer: tuple[Status, str]) -> None:
-        question.answered = True
         status, text = answer
+        if status == "skipped" and not named and question.device != "ptx":
+            retries.append(replace(question, device="ptx"))
+            return
+        question.answered = True
         statuses.append(status)
         if status in ("wrong", "failed") and (question.folder / "inputs.npz").exists():
             data = (question.folder / "inputs.npz").read_bytes()
@@ -61,6 +65,11 @@ def check_targets(
         console.print(
             status_text(status).append(f" {question.family} {question.variant} on {question.device}: {text}"),
             soft_wrap=True,
+        )
+
+    def job(question: _Question) -> Job:
+        return Job(
+            _ask, question, functools.partial(receive, question), lambda _, why: receive(question, ("failed", why))
         )
 
     with Workers() as workers, tempfile.TemporaryDirectory() as scratch:
@@ -82,11 +91,8 @@ def check_targets(
                         Path(tempfile.mkdtemp(dir=scratch)),
                     )
                     questions[key] = _Question(*key, examples, fixed, timeout, folder)
-        jobs = [
-            Job(_ask, q, functools.partial(receive, q), lambda _, cause, q=q: receive(q, ("failed", cause)))  # type: ignore[misc]
-            for q in questions.values()
-        ]
-        workers.run(jobs, width=2)
+        workers.run(map(job, questions.values()), width=2)
+        workers.run(map(job, retries), width=2)
     console.print(", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))
     return not {"wrong", "failed"} & set(statuses)
 

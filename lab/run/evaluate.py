@@ -140,7 +140,7 @@ class _Evaluation:
             old = self.task.previous.get(number)
             measured = old and (not self.is_timed or old.speedup or old.ignores or old.status == "wrong")
             if old and measured and old.key == entry.case.key and old.status in ("ok", "wrong"):
-                entry.case, entry.kept = old, True
+                entry.case, entry.kept, old.carried_over = old, True, False
             entry.kept |= number in self.task.settled
         kept = {number: entry.case for number, entry in self.entries.items() if entry.kept}
         needed = self.is_timed and len(kept) < len(self.entries)

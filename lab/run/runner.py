@@ -69,6 +69,7 @@ def run(request: Request, console: Console) -> Store:
             store.expect(rows)
             task.options, task.hardware = replace(options, folder=store.folder), results.devices[task.device].key
             task.previous = {n: store.rows[row.identity] for n, row in enumerate(rows) if row.identity in store.rows}
+        store.mark_carried_over()
         try:
             _work_through(tasks, store, workers, console)
             results.complete = True

@@ -53,6 +53,11 @@ class Store:
             self.order.setdefault(case.identity, len(self.order))
             self.expected.add(case.identity)
 
+    def mark_carried_over(self) -> None:
+        """Until this run confirms or replaces a row, nothing says that it is of today's code."""
+        for case in self.rows.values():
+            case.carried_over = True
+
     def asked_for(self) -> list[Case]:
         """This run's rows. A resumed folder may also hold those of other commands."""
         return [case for identity, case in self.rows.items() if identity in self.expected]

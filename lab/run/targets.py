@@ -133,6 +133,14 @@ def _vet(study: Study) -> None:
         raise study.refusal("compare", unknown("axis", experiment.compare, ["variant", *study.defaults]))
     elif experiment.baseline is not None:
         experiment.baseline = _value(study, experiment.compare, experiment.baseline)
+        given = [values_of(axes.get(experiment.compare, [])) for axes in (experiment.axes, *experiment.device.values())]
+        if any(given) and not any(experiment.baseline in values for values in given) and not study.packed:
+            raise study.refusal(
+                "baseline", f"The baseline {experiment.baseline} is not among the values of '{experiment.compare}'."
+            )
+    for where in [goal.where for goal in experiment.target] + [ratio.where for ratio in experiment.ratios]:
+        for axis in where.keys() - {"variant", *study.defaults} if not study.packed else ():
+            raise study.refusal("where", unknown("axis", axis, study.defaults))
     for name in [*names, *(goal.variant for goal in experiment.target)]:
         if name not in family.variants:
             raise study.refusal(name, unknown("variant", name, family.variants))
@@ -142,6 +150,8 @@ def _vet(study: Study) -> None:
 def _typed(study: Study, axes: Axes) -> Axes:
     for axis in axes.keys() - study.defaults.keys():
         raise study.refusal(axis, unknown("axis", axis, study.defaults))
+    for axis in (axis for axis, given in axes.items() if given == []):
+        raise study.refusal(axis, f"The axis '{axis}' has no values.")
     return {axis: list(dict.fromkeys(_value(study, axis, v) for v in values_of(given))) for axis, given in axes.items()}
 
 

@@ -47,6 +47,10 @@ def test_exact_regressions(change, regressed):
     assert bool(gate([COUNTED], [replace(COUNTED, **change)]).regressions) == regressed
 
 
+def test_a_case_that_is_now_skipped_is_in_the_title():
+    assert "1 no longer checked" in comment(gate([COUNTED], [replace(COUNTED, status="skipped")]), 0.05, 0.05)[0].text
+
+
 def test_what_was_already_wrong_is_no_regression():
     assert not gate([replace(COUNTED, status="wrong")], [replace(COUNTED, status="wrong")]).regressions
 

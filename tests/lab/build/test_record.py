@@ -51,6 +51,39 @@ def test_launches_structs_tiles_fills_and_copies_become_steps(device):
     assert checked(family, plan, device).complaint == ""
 
 
+@wp.kernel
+def weigh(x: wp.array2d[float], weights: wp.array[float], shift: wp.vec2, y: wp.array[float]):
+    for column in range(64):
+        y[wp.tid()] += weights[column] * x[wp.tid(), column]
+    y[wp.tid()] += shift[0]
+
+
+def test_host_data_cached_arrays_and_vectors_keep_the_values_that_they_had():
+    kept = {}
+
+    def stateful(x, y):
+        if not kept:
+            kept["ones"] = wp.full(64, 1.0)
+        shift = wp.vec2(3.0, 0.0)
+        y.zero_()
+        wp.launch(weigh, 6, [x, kept["ones"], shift, y])
+        shift[0] = -2.0
+        wp.launch(weigh, 6, [x, wp.from_numpy(np.full(64, 2, np.float32)), shift, y])
+
+    assert [checked(family, lambda a: [Record(stateful, [a.x, a.y])], d).complaint for d in ("cpu", "ptx")] == ["", ""]
+
+
+def test_work_on_the_first_call_only_is_refused_every_time():
+    calls = []
+
+    def warms_up(x, y):
+        calls.append(existing(x, y) if not calls else y.zero_())
+
+    for _ in range(2):
+        with pytest.raises(Unsupported, match="its first call launches other kernels"):
+            load(family, lambda a: [Record(warms_up, [a.x, a.y])])
+
+
 def reads_back(x, y):
     existing(x, y)
     if y.numpy()[0] > 0:

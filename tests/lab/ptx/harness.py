@@ -14,7 +14,7 @@ HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 @functools.cache
 def compiled(source, arch=90):
     return toolkit.compile_cuda(
-        source, "test.cu", "k", [f"--gpu-architecture=compute_{arch}", f"-I{toolkit.headers()}"]
+        source, "test.cu", "k", [f"--gpu-architecture=compute_{arch}", *(f"-I{folder}" for folder in toolkit.headers())]
     )
 
 

@@ -34,6 +34,8 @@ def test_libdevice_agrees_with_numpy(name, bits, arch, data):
     with np.errstate(all="ignore"):
         for column, (call, function) in zip(found.T, MATHS.items(), strict=True):
             expected = function(*values.T.astype(float)[: function.nin]).astype(kind)
+            # Infinity is one step from the largest number, so a result within its error bound may be either.
+            column, expected = (np.clip(v, np.finfo(kind).min, np.finfo(kind).max) for v in (column, expected))
             np.testing.assert_allclose(
                 column, expected, rtol=6 * np.finfo(kind).eps, atol=np.finfo(kind).tiny, err_msg=call
             )
@@ -151,7 +153,38 @@ def test_a_missing_barrier_shows_in_another_order():
     for order in ORDERS:
         execute(source, found := np.zeros(64, np.int32), order=order)
         right.append(list(found) == list(range(63, -1, -1)))
-    assert right == [True, False, False, False, True]
+    assert right == [True, False, False, False, True, True]
+
+
+@pytest.mark.parametrize(("blocks", "writer"), [(2, 1), (2, 0), (16, 15), (16, 0), (16, 6)])
+def test_a_barrier_does_not_hide_a_race_between_blocks(blocks, writer):
+    source = f"""__global__ void k(volatile int* out) {{
+        if (blockIdx.x == {writer}) out[0] = 1;
+        __syncthreads();
+        out[1 + blockIdx.x] = out[0];
+    }}"""
+    seen = set()
+    for order in ORDERS:
+        execute(source, found := np.zeros(1 + blocks, np.int32), blocks=blocks, threads=32, order=order)
+        seen.add(tuple(found))
+    assert len(seen) > 1
+
+
+def test_cooperative_groups_and_pairs_of_halves():
+    source = """
+    #include <cooperative_groups.h>
+    #include <cooperative_groups/reduce.h>
+    #include <cuda_fp16.h>
+    namespace cg = cooperative_groups;
+    __global__ void k(__half2* pairs, float* sums) {
+        const __half2 v = pairs[threadIdx.x] = __hfma2(pairs[threadIdx.x], pairs[threadIdx.x], __floats2half2_rn(1, 2));
+        const auto eight = cg::tiled_partition<8>(cg::this_thread_block());
+        sums[threadIdx.x] = cg::reduce(eight, __low2float(v), cg::plus<float>());
+    }"""
+    pairs, sums = np.arange(32, dtype=np.float16).reshape(16, 2), np.zeros(16, np.float32)
+    expected = pairs**2 + [1, 2]
+    execute(source, pairs, sums)
+    np.testing.assert_equal([pairs, sums], [expected, expected[:, 0].reshape(2, 8).sum(axis=1).repeat(8)])
 
 
 @pytest.mark.parametrize(
@@ -163,6 +196,7 @@ def test_a_missing_barrier_shows_in_another_order():
         ("__shared__ volatile int s[8]; s[t] = 1;", r"thread 8 .* shared memory"),
         ("*(volatile int*)(size_t)out[0] = 1;", r"address 0x0, in no buffer"),
         ('if (t < 32) asm("bar.sync 1;"); else asm("bar.sync 2;");', r"a barrier cannot complete: thread"),
+        ("out[t] = __shfl_xor_sync(0xffff, t, 1);", r"thread 16 .* a mask that leaves it out"),
         ("if (t == 7) __trap();", r"thread 7 of block 0 reached a trap"),
     ],
 )

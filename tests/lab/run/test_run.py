@@ -185,6 +185,9 @@ def test_resume_redoes_only_what_is_missing_or_changed(tmp_path):
     first, wider, edited = samples("2.0 * v", "99"), samples("2.0 * v", "99,200"), samples("v + v", "99")
     assert len(wider) == len(edited) == 6 and first.items() <= wider.items()
     assert [key for key in wider if edited[key] != wider[key]] == [("helped", 99)]
+    assert (
+        "3 cases (plain, repeated, helped) are from an earlier command" in (tmp_path / "out" / "report.md").read_text()
+    )
 
 
 def test_ctrl_c_keeps_the_results_so_far(tmp_path):

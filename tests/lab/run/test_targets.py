@@ -67,7 +67,7 @@ def test_a_file_as_people_save_it(tmp_path):
         ("format = 1", "margin = -1", r"e.toml, line 1: Expected `float` > 0"),
         ("format = 1", "format = 2", r"has format 2.*Upgrade"),
         ("apply_ft", "apply", r"e.toml, line 2: .*Did you mean 'apply_ft'"),
-        ("[0, 1]", "[]", r"length >= 1"),
+        ("[0, 1]", "[]", r"line 6: The axis 'loaded' has no values"),
         ("16", str(list(range(1, 30000))), r"The limit is 100000"),
     ],
     ids=range(10),
