@@ -67,10 +67,11 @@ def _timed(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     else:
         detail = f"geometric mean of {len(verdicts)} points, {span(values[best])}; {tally(rivals[best])}"
     mean = geometric_mean(values[best])
-    role = "is the fastest, at" if mean > 1 and "faster" in verdicts else "is the best rival, at"
+    ahead = mean > 1 and "faster" in verdicts
+    lead = f"{best} is the fastest," if ahead else f"nothing beats {sheet.baseline} overall. The best rival is {best},"
     others = [name for name in rivals if name != best] if len(rivals) <= _MOST_NAMED else []
     rest = "".join(f" {name} is at {times(geometric_mean(values[name]))} ({tally(rivals[name])})." for name in others)
-    return f"On {sheet.title}, {best} {role} {times(mean)} the speed of {sheet.baseline} ({detail}).{rest}"
+    return f"On {sheet.title}, {lead} at {times(mean)} the speed of {sheet.baseline} ({detail}).{rest}"
 
 
 def _counted(sheet: Sheet, sheets: Sequence[Sheet]) -> str:

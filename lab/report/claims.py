@@ -17,7 +17,7 @@ _EXPLAINING = {
     "sectors": "sectors",
     "atomics": "atomics",
 }
-_SAME = 1.1
+_SAME = 1.05
 
 
 def ratios(sheet: Sheet, name: str, against: Sequence[str], metric: str, where: Point) -> list[tuple[Point, float]]:
@@ -89,7 +89,7 @@ def published_section(sheets: Sequence[Sheet]) -> list[Block]:
     crossovers = [_crossover(sheet, claim) for claim in claims if claim.crossover for sheet in timed]
     lead = (
         "Their figures are from their hardware. Ours are geometric means over the matching points. A count explains a "
-        "finding if it moves the same way, changes under 10% counting as none."
+        "finding if it moves the same way, changes under 5% counting as none."
     )
     return section(
         "Published findings beside ours",

@@ -43,7 +43,7 @@ def recommend(speedups: Sequence[Speedup], points: int, cases: Sequence[Case], p
     lows, highs = [s.low for s in speedups], [s.high for s in speedups]
     loses = min(highs) < loss or len(speedups) < points
     if max(highs) < gain or (not loses and geometric_mean(highs) < gain):
-        return NOT_WORTH, "it is slower" if max(highs) < 1 else f"it gains under {policy.least_gain:.0%}"
+        return NOT_WORTH, "it is slower" if geometric_mean(highs) < 1 else f"it gains under {policy.least_gain:.0%}"
     if policy.deterministic and determinism(cases) is None:
         return UNKNOWN, "determinism is untested"
     if loses and max(lows) >= gain:

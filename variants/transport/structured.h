@@ -2,6 +2,11 @@
 // Row 4 of J is computed, not taken to be that of the identity, which it is not when the track loses energy.
 #include "frames.h"
 
+template <class T> TRANSPORT_FN T five_terms(const float* a, const T* b)
+{
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4];
+}
+
 template <class Track> TRANSPORT_FN void transport_structured(const Track& track)
 {
     using namespace transport;
@@ -57,21 +62,22 @@ template <class Track> TRANSPORT_FN void transport_structured(const Track& track
     }
     J.at[5][5] = 1;
 
+    // One triangle of the result is mirrored, so a GPU drops the lanes of a Quad that lie outside it.
     Matrix<6, 6> C, result;
     UNROLLED(i, 6) UNROLLED(j, i + 1) C.at[i][j] = C.at[j][i] = track.covariance[6 * i + j];
-    UNROLLED(i, 5) {
-        float row[6];
-        UNROLLED(j, 6) {
-            row[j] = J.at[i][0] * C.at[0][j];
-            UNROLLED(k, 4) row[j] += J.at[i][k + 1] * C.at[k + 1][j];
-        }
-        UNROLLED(j, i + 1) {
-            float sum = row[0] * J.at[j][0];
-            UNROLLED(k, 4) sum += row[k + 1] * J.at[j][k + 1];
-            result.at[i][j] = result.at[j][i] = sum;
-        }
-        result.at[i][5] = result.at[5][i] = row[5];
+    Quad column[5], product[6];
+    float last[6];
+    UNROLLED(k, 5) column[k] = Quad{J.at[0][k], J.at[1][k], J.at[2][k], J.at[3][k]};
+    UNROLLED(j, 6) {  // Column j of J C.
+        product[j] = five_terms(C.at[j], column);
+        last[j] = five_terms(C.at[j], J.at[4]);
     }
+    UNROLLED(j, 5) {
+        const Quad upper = five_terms(J.at[j], product);
+        UNROLLED(i, j < 4 ? j + 1 : 4) result.at[i][j] = result.at[j][i] = upper[i];
+        result.at[j][5] = result.at[5][j] = j < 4 ? product[5][j] : last[5];
+    }
+    result.at[4][4] = five_terms(J.at[4], last);
     result.at[5][5] = C.at[5][5];
     track.jacobian_out.store(J);
     track.covariance_out.store(result);
