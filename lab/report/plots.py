@@ -30,7 +30,7 @@ STYLE: Any = {
 _COLOURS = [matplotlib.colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))]
 _MARKERS = "osD^vP*X"
 _MOST_SERIES = 12
-_MOST_PANELS = 6
+_MOST_PANELS = 9
 _MOST_ROWS = 24
 
 
@@ -139,7 +139,10 @@ def scaling(sheet: Sheet, axis: str) -> Picture | None:
                 limit = claim.per_multiprocessor * sheet.hardware.multiprocessors
                 handles[f"{claim.per_multiprocessor} × SMs"] = axes.axvline(limit, color="black", linestyle=":")
         axes.set(
-            yscale="log", xscale="log" if xs[0] > 0 and xs[-1] / xs[0] >= 8 else "linear", xlabel=axis, ylabel="µs"
+            yscale="log",
+            xscale="log" if xs[0] > 0 and xs[-1] / xs[0] >= 8 and xs[(len(xs) - 1) // 2] < xs[-1] / 3 else "linear",
+            xlabel=axis,
+            ylabel="µs",
         )
         axes.set_title(textwrap.fill(title, 110 // columns), fontsize=9)
         ticks = xs[:: math.ceil(len(xs) / 6)]
