@@ -52,6 +52,17 @@ def test_scatter_depends_on_order_once_several_bodies_are_loaded_and_mask_gather
     assert found == [True, False, True, True]
 
 
+@pytest.mark.parametrize("loaded", [0.0, 0.5])
+@pytest.mark.parametrize("mode", ["overwrite", "add"])
+def test_warp_vote_delivers_the_dofs_that_find_no_lane(tmp_path, mode, loaded):
+    """Chains of 24 and 12 ball joints: two parts, which leave 41 and 5 dofs for further passes."""
+    link = '<body pos="0 0 -.1"><joint type="ball" damping="1"/><geom size=".02" contype="0"/>'
+    chains = "".join(link * n + "</body>" * n for n in (24, 12))
+    (tmp_path / "chains.xml").write_text(f"<mujoco><worldbody>{chains}</worldbody></mujoco>")
+    axes = {"model": str(tmp_path / "chains.xml"), "worlds": 5, "mode": mode, "loaded": loaded}
+    assert checked(family, "warp_vote", "ptx", **axes).complaint == ""
+
+
 @pytest.mark.parametrize(
     "wanted",
     [

@@ -1,5 +1,6 @@
 // A warp per world and part. A part is whole trees of up to 31 bodies, one to a lane, and their wrenches never
-// leave registers. Lane 31 holds zeros, for lanes that have nothing left to add.
+// leave registers. Each lane also delivers one dof of its body, and spare lanes repeat the bodies that have more.
+// Lane 31 holds zeros, for lanes that have nothing left to add.
 constexpr unsigned ALL = 0xffffffff;
 
 struct Wrench {
@@ -12,21 +13,24 @@ struct Wrench {
     }
 };
 
-// Per part and lane: its body (or -1), that body's root, and for each round, five bits naming the lane to add.
+// Per part and lane: its body (or -1), that body's root, for each round five bits naming the lane to add, and its
+// dof (or -1).
 struct __align__(16) Seat {
     int body, root;
     unsigned sources;
-    unsigned short first_dof, end_dof;
+    int dof;
 };
 
+// The dofs that found no seat are in `unseated`, per part, pass and lane: 32 times the dof plus its body's lane, or -1.
 extern "C" __global__ void vote_and_shuffle(
-    const Seat* __restrict__ seats, const unsigned char* __restrict__ dof_lane, unsigned worlds, unsigned nbody,
-    unsigned nv, const float2* __restrict__ ft, const float3* __restrict__ xipos,
-    const float3* __restrict__ subtree_com, const float2* __restrict__ cdof, float* __restrict__ qfrc)
+    const Seat* __restrict__ seats, const int* __restrict__ unseated, unsigned worlds, unsigned nbody, unsigned nv,
+    const float2* __restrict__ ft, const float3* __restrict__ xipos, const float3* __restrict__ subtree_com,
+    const float2* __restrict__ cdof, float* __restrict__ qfrc)
 {
     const unsigned world = blockIdx.x * WARPS + threadIdx.x / 32, lane = threadIdx.x % 32;
     if (world >= worlds) return;
     const Seat seat = seats[blockIdx.y * 32 + lane];
+    unseated += blockIdx.y * PASSES * 32 + lane;
     const unsigned body = world * nbody + seat.body;
     float2 p = {}, q = {}, r = {};
     if (seat.body >= 0) {
@@ -35,10 +39,13 @@ extern "C" __global__ void vote_and_shuffle(
     }
     const auto bits = [](float2 v) { return __float_as_uint(v.x) | __float_as_uint(v.y); };
     const bool loaded = (bits(p) | bits(q) | bits(r)) << 1;
-    unsigned dof = seat.first_dof + lane;
     if (!__any_sync(ALL, loaded)) {
-#pragma unroll 1
-        for (; !ADD && dof < seat.end_dof; dof += 32) qfrc[world * nv + dof] = 0;
+        const auto clear = [=](int dof) {
+            if (!ADD && dof >= 0) qfrc[world * nv + dof] = 0;
+        };
+        clear(seat.dof);
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) clear(unseated[32 * pass] >> 5);
         return;
     }
 
@@ -57,15 +64,18 @@ extern "C" __global__ void vote_and_shuffle(
                {sum.b.x + other.b.x, sum.b.y + other.b.y},
                {sum.c.x + other.c.x, sum.c.y + other.c.y}};
     }
+    const auto deliver = [=](int dof, const Wrench& w) {
+        if (dof < 0) return;
+        const unsigned out = world * nv + dof;
+        const float2* motion = cdof + 3ull * out;
+        const float2 a = motion[0], b = motion[1], c = motion[2];
+        const float value = a.x * w.a.x + a.y * w.a.y + b.x * w.b.x + b.y * w.b.y + c.x * w.c.x + c.y * w.c.y;
+        qfrc[out] = ADD ? qfrc[out] + value : value;
+    };
+    deliver(seat.dof, sum);
 #pragma unroll
-    for (int pass = 0; pass < PASSES; pass++, dof += 32) {
-        const Wrench w = sum.from(dof_lane[dof]);
-        if (dof < seat.end_dof) {
-            const unsigned out = world * nv + dof;
-            const float2* motion = cdof + 3ull * out;
-            const float2 a = motion[0], b = motion[1], c = motion[2];
-            const float value = a.x * w.a.x + a.y * w.a.y + b.x * w.b.x + b.y * w.b.y + c.x * w.c.x + c.y * w.c.y;
-            qfrc[out] = ADD ? qfrc[out] + value : value;
-        }
+    for (int pass = 0; pass < PASSES; pass++) {
+        const int entry = unseated[32 * pass];
+        deliver(entry >> 5, sum.from(entry));
     }
 }

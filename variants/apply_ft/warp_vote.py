@@ -33,6 +33,26 @@ def _sources(sizes: np.ndarray) -> list[np.ndarray]:
     return rounds
 
 
+def _seating(
+    part: list[int], schedule: list[np.ndarray], roots: np.ndarray, dof_body: np.ndarray
+) -> tuple[np.ndarray, list[int]]:
+    """One part's rows of the kernel's `seats`, and its entries of `unseated`."""
+    seats, unseated, spare = np.full((32, 4), -1, np.int32), [], len(part)
+    seats[:spare, 0], seats[:spare, 1] = part, roots[part]
+    for n, lanes in enumerate(schedule):
+        seats[:spare, 2] ^= (lanes ^ _ZEROS) << 5 * n
+    for dof in np.flatnonzero(np.isin(dof_body, part)):
+        lane = part.index(dof_body[dof])
+        if seats[lane, 3] < 0:
+            seats[lane, 3] = dof
+        elif spare < _ZEROS:
+            seats[spare] = *seats[lane, :3], dof
+            spare += 1
+        else:
+            unseated.append(32 * int(dof) + lane)
+    return seats, unseated
+
+
 @family.variant(deterministic=True)
 def warp_vote(a: Arguments) -> list[Step]:
     if a.target.kind == "cpu":
@@ -41,22 +61,17 @@ def warp_vote(a: Arguments) -> list[Step]:
     parts = _parts(ends, moved_bodies(a))
     sources = [_sources(ends[part] - np.array(part, int)) for part in parts]
     rounds, (worlds, nv) = max(map(len, sources)), a.qfrc.shape
-    if max(map(len, parts)) > _ZEROS or rounds > _MOST_ROUNDS or nv >= 1 << 16:
+    if max(map(len, parts)) > _ZEROS or rounds > _MOST_ROUNDS:
         a.note("a tree is too large or too bushy for one warp, so the plan is that of `subtree`")
         return subtree(a)
-    seats, dof_lane, passes = np.full((len(parts), 32, 4), -1, np.int32), np.zeros(nv + 6 * 32, np.uint8), 0
-    for seat, part, schedule in zip(seats, parts, sources, strict=True):
-        dofs = np.flatnonzero(np.isin(dof_body, part))
-        dof_lane[dofs], passes = np.searchsorted(part, dof_body[dofs]), max(passes, -(-len(dofs) // 32))
-        seat[: len(part), 0], seat[: len(part), 1] = part, a.body_rootid.host[part]
-        for n, lanes in enumerate(schedule):
-            seat[: len(part), 2] ^= (lanes ^ _ZEROS) << 5 * n
-        seat[:, 3:].view(np.uint16)[:] = (dofs[0], dofs[-1] + 1) if len(dofs) else 0
+    seating = [_seating(*each, a.body_rootid.host, dof_body) for each in zip(parts, sources, strict=True)]
+    passes = max(-(-len(left) // 32) for _, left in seating)
+    unseated = [left + [-1] * (32 * passes - len(left)) for _, left in seating]
     warps = max((a.block_dim or 128) // 32, 1)
     constants = {"WARPS": warps, "ROUNDS": rounds, "PASSES": passes, "ADD": int(a.add)}
     kernel = CudaKernel(
         "warp_vote.cu", "vote_and_shuffle", options=[f"-D{name}={value}" for name, value in constants.items()]
     )
-    tables = [a.table("seats", seats), a.table("dof_lane", dof_lane)]
+    tables = [a.table("seats", [seats for seats, _ in seating]), a.table("unseated", unseated, np.int32)]
     args = [*tables, worlds, len(ends), nv, a.ft, a.xipos, a.subtree_com, a.cdof, a.qfrc]
     return [Launch(kernel, (-(-worlds // warps), len(parts)), args, tiled=True, block_dim=32 * warps)]
