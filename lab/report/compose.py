@@ -87,7 +87,8 @@ def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
     for case in sheet.cases:
         if case.timing:
             users.setdefault(case.timing.method, []).append(case.variant)
-    ways = [f"for {listed(names, 3)}, " * (n > 0) + way for n, (way, names) in enumerate(users.items())]
+    usual, *others = users
+    ways = [usual, *(f"for {listed(users[way], 3)}, {way.replace(usual, 'the same')}" for way in others)]
     method = f"Method: {'; '.join(ways)}. Verdicts use a margin of {100 * experiment.margin:g}%."
     if clocks:
         throttled = sum(
@@ -140,12 +141,12 @@ def _why(sheet: Sheet, timed: Sheet | None) -> list[Block]:
 
 
 def _notes(sheets: Sequence[Sheet]) -> Bullets:
-    users: dict[str, dict[str, None]] = {}
+    users: dict[str, set[str]] = {}
     for case in (case for sheet in sheets for case in sheet.cases):
         for note in case.notes:
-            users.setdefault(note, {})[case.variant] = None
+            users.setdefault(note, set()).add(case.variant)
     ran = {case.variant for sheet in sheets for case in sheet.cases if case.key}
-    return Bullets([note if ran <= names.keys() else f"{listed(names)}: {note}" for note, names in users.items()])
+    return Bullets([note if ran <= names else f"{listed(sorted(names))}: {note}" for note, names in users.items()])
 
 
 def _environment(results: Results) -> list[Block]:
