@@ -25,6 +25,8 @@ def ratios(sheet: Sheet, name: str, against: Sequence[str], metric: str, where: 
     found = []
     for point, row in sheet.matching(where):
         values = {n: figure(case, metric) for n, case in row.items() if case.status == "ok"}
+        if metric == "time" and set(against) - {"floor"}:
+            values |= {n: paired for n, paired in sheet.paired_us(row).items() if n in values}
         if (ours := values.get(name)) is None:
             continue
         values["floor"] = values.get("floor", sheet.floor_us(row[name]))

@@ -71,7 +71,7 @@ def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
     ]
     if len(points) < 2 or len(names) < 2:
         return ""
-    logs = np.log([[timing.median_us for name in names if (timing := row[name].timing)] for _, row in points])
+    logs = np.log([[paired[name] for name in names] for paired in (sheet.paired_us(row) for _, row in points)])
     losses = logs - logs.min(axis=1, keepdims=True)
     single = int(losses.mean(axis=0).argmin())
     among = " among those that are deterministic," * policy.deterministic

@@ -106,6 +106,15 @@ class Sheet:
 
         return [(p, row) for p, row in self.grid if all(agrees(p.get(axis), wanted) for axis, wanted in where.items())]
 
+    def paired_us(self, row: Row) -> dict[str, float]:
+        """Times to set against each other: the baseline's over each speedup. Plain medians drift with the machine."""
+        anchor = row[self.baseline].timing if self.baseline in row else None
+        return {
+            name: anchor.median_us / case.speedup.value if anchor and case.speedup else case.timing.median_us
+            for name, case in row.items()
+            if case.timing
+        }
+
     def floor_us(self, case: Case) -> float | None:
         """The time in which the GPU could copy the bytes that the problem must move."""
         bandwidth = self.hardware.copy_gb_per_s

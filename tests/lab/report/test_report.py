@@ -97,6 +97,14 @@ def test_targets_and_published_findings_stand_beside_the_measurement():
     )
 
 
+def test_drift_between_timings_decides_neither_a_target_nor_a_rule():
+    cases = sweep({1: (10, 4), 2: (10, 4)})
+    cases[3].timing.median_us = 12  # Resumed on a machine three times as slow, beside a baseline that took 30.
+    experiment = Experiment("toy", name="sweep", baseline="old", target=[Goal("new", "cpu", 0.5, against=["old"])])
+    report = markdown(compose.full(results_of(cases, experiment)))
+    assert "| 0.400× | met |" in report and "one variant is enough: new alone" in report
+
+
 def test_a_gpu_time_stands_against_its_floor():
     results = results_of(sweep({1: (10, 5)}, "cuda"))
     results.devices["cuda"].copy_gb_per_s, results.devices["cuda"].empty_launch_us = 2000, 1
