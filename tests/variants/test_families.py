@@ -6,7 +6,7 @@ from lab import catalog
 from lab.errors import Unsupported
 from lab.family import variants_of
 from lab.measure.properties import check_variant
-from tests.support import MODELS, checked, shared
+from tests.support import MODELS, checked, lab, shared
 
 CASES = [(family, variant) for family in catalog.builtin_families() for variant in catalog.builtin_variants(family)]
 RIGID = [(family, variant) for family, variant in CASES if family not in ("transport", "calibration")]
@@ -69,3 +69,12 @@ def test_cooperating_kernels_are_right_at_any_block_size(name, variant, block_di
 def test_the_peer_runs_on_ptx(name, variant):
     pytest.importorskip("mujoco_warp")
     assert checked(family_named(name), variant, "ptx", model="hand", worlds=6).complaint == ""
+
+
+@pytest.mark.parametrize("name", ["jtdaj", "solver_init"])
+def test_resume_keeps_the_peers_rows_whatever_fresh_memory_holds(name, tmp_path):
+    pytest.importorskip("mujoco_warp")
+    command = "run", name, "--device", "cpu", "--variants=mjwarp_sparse", "--set", "model=hand", "--set", "worlds=4"
+    before = lab(tmp_path, *command, MALLOC_PERTURB_="1").rows
+    assert any(row["variant"] == "mjwarp_sparse" and row["median_us"] for row in before)
+    assert lab(tmp_path, *command, "--resume", MALLOC_PERTURB_="2").rows == before

@@ -85,11 +85,18 @@ def _peer(name: str, sparse: bool, njmax: int) -> Peer:
     model, io = constraints.solving_model(name, pyramidal=True), module("io")
     model.opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE if sparse else mujoco.mjtJacobian.mjJAC_AUTO
     try:
-        with wp.ScopedDevice("cpu"):
+        # What these arrays hold is part of a recorded plan's key, so none is left uninitialised.
+        with wp.ScopedDevice("cpu"), mock.patch.object(wp, "empty", _zeroed):
             m, d = io.put_model(model), io.make_data(model, nworld=1, njmax=njmax)
             return Peer(m, d, module("solver").create_solver_context(m, d))
     except (NotImplementedError, ValueError) as error:
         raise Unsupported(f"MuJoCo Warp does not take this model: {error}") from error
+
+
+def _zeroed(*args: Any, allocate: Callable[..., Any] = wp.empty, **keywords: Any) -> Any:
+    array = allocate(*args, **keywords)
+    array.zero_()
+    return array
 
 
 def _with(original: Any, **fields: Any) -> Any:
