@@ -91,7 +91,7 @@ def published_section(sheets: Sequence[Sheet]) -> list[Block]:
     crossovers = [_crossover(sheet, claim) for claim in claims if claim.crossover for sheet in timed]
     lead = (
         "Their figures are from their hardware. Ours are geometric means over the matching points. A count explains a "
-        "finding if it moves the same way, changes under 5% counting as none."
+        f"finding if it moves the same way, changes under {_SAME - 1:.0%} counting as none."
     )
     return section(
         "Published findings beside ours",

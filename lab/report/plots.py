@@ -138,12 +138,8 @@ def scaling(sheet: Sheet, axis: str) -> Picture | None:
             if claim.crossover == axis and claim.per_multiprocessor and sheet.hardware.multiprocessors:
                 limit = claim.per_multiprocessor * sheet.hardware.multiprocessors
                 handles[f"{claim.per_multiprocessor} × SMs"] = axes.axvline(limit, color="black", linestyle=":")
-        axes.set(
-            yscale="log",
-            xscale="log" if xs[0] > 0 and xs[-1] / xs[0] >= 8 and xs[(len(xs) - 1) // 2] < xs[-1] / 3 else "linear",
-            xlabel=axis,
-            ylabel="µs",
-        )
+        wide, crowded_low = xs[0] > 0 and xs[-1] / xs[0] >= 8, xs[(len(xs) - 1) // 2] < xs[-1] / 3
+        axes.set(yscale="log", xscale="log" if wide and crowded_low else "linear", xlabel=axis, ylabel="µs")
         axes.set_title(textwrap.fill(title, 110 // columns), fontsize=9)
         ticks = xs[:: math.ceil(len(xs) / 6)]
         axes.set_xticks(ticks, [f"{x:.10g}" for x in ticks])
