@@ -1,10 +1,10 @@
 """A lab for GPU kernel variants. The names exported here are the whole public Python interface."""
 
-from lab.buffers import Buffer
 from lab.errors import Unsupported
-from lab.family import Batch, Family
-from lab.plan import Arguments
-from lab.steps import Call, Copy, CudaKernel, Fill, Launch, Record, Repeat, Step
+from lab.model.buffers import Buffer
+from lab.model.family import Batch, Family
+from lab.model.plan import Arguments
+from lab.model.steps import Call, Copy, CudaKernel, Fill, Launch, Record, Repeat, Step
 
 __all__ = [
     "Arguments",

@@ -1,4 +1,4 @@
-from lab.cli import main
+from lab.commands.cli import main
 
 if __name__ == "__main__":
     main()

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from lab.build.lower import build
-from lab.experiment import Experiment
-from lab.family import Variant, axes_of, variants_of
 from lab.measure.check import check
-from lab.problem import problem_at
-from lab.results import Case, Hardware, Results, Speedup, Timing
-from lab.run.supply import device_named
+from lab.model.experiment import Experiment
+from lab.model.family import Variant, axes_of, variants_of
+from lab.model.problem import problem_at
+from lab.model.results import Case, Hardware, Results, Speedup, Timing
+from lab.runner.supply import device_named
 
 ROOT = Path(__file__).parent.parent
 MODELS = ("humanoid", "three_humanoids", "unitree_g1_flat", "leap_hand_cube")

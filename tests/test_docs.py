@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lab.experiment import read_experiment
+from lab.formats.experiments import read_experiment
 from lab.nsight import tools
 from tests.support import ROOT, environment, lab
 

@@ -1,1 +1,1 @@
-"""From a plan to a program: recording, compiling, and packing parameters."""
+"""From a plan to a program, and recording existing code as a plan."""

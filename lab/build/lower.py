@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from lab.buffers import Buffer, is_contiguous
-from lab.build import cuda_kernels, warp_arguments, warp_kernels
 from lab.build.record import record
-from lab.build.sources import file_key, helper_lines, python_lines
-from lab.cache import digest
 from lab.errors import Fault, Unsupported
-from lab.family import LAUNCH_AXES, Variant
-from lab.plan import Plan, Target, make_plan
-from lab.problem import Problem, refuse_oversize
-from lab.program import CallOp, CopyOp, FillOp, KernelOp, Op, Program, RepeatOp, View
-from lab.steps import Call, Copy, CudaKernel, Fill, Launch, Record, Repeat, Step
-from lab.watch import WATCH
+from lab.frontends import cuda as cuda_kernels
+from lab.frontends.toolchain.sources import file_key, helper_lines, python_lines
+from lab.frontends.warp import arguments as warp_arguments
+from lab.frontends.warp import kernels as warp_kernels
+from lab.model.buffers import Buffer, is_contiguous
+from lab.model.family import LAUNCH_AXES, Variant
+from lab.model.plan import Plan, Target, make_plan
+from lab.model.problem import Problem, refuse_oversize
+from lab.model.program import CallOp, CopyOp, FillOp, KernelOp, Op, Program, RepeatOp, View
+from lab.model.steps import Call, Copy, CudaKernel, Fill, Launch, Record, Repeat, Step
+from lab.support.cache import digest
+from lab.support.watch import WATCH
 
 
 def build(variant: Variant, problem: Problem, target: Target, block_dim: int | None = None) -> Program:

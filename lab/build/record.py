@@ -14,11 +14,11 @@ import numpy as np
 import warp as wp
 from warp._src import codegen, context, types
 
-from lab.buffers import Buffer, Data
-from lab.build.warp_arguments import element_of
 from lab.errors import Fault, Unsupported
-from lab.plan import Plan
-from lab.steps import Copy, Fill, Launch, Record, Step
+from lab.frontends.warp.arguments import element_of
+from lab.model.buffers import Buffer, Data
+from lab.model.plan import Plan
+from lab.model.steps import Copy, Fill, Launch, Record, Step
 
 _NATIVE_UTILITIES = (
     *("array_sum", "array_inner", "array_scan", "radix_sort_pairs", "segmented_sort_pairs", "runlength_encode"),

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lab.buffers import Storage
-from lab.plan import Target
-from lab.program import Leaf, Program, View, unroll
-from lab.ranges import annotate
-from lab.results import Hardware
+from lab.model.buffers import Storage
+from lab.model.plan import Target
+from lab.model.program import Leaf, Program, View, unroll
+from lab.model.results import Hardware
+from lab.support.ranges import annotate
 
 GUARD_BYTES = 256
 GUARD = 0xC3

@@ -11,14 +11,14 @@ import numpy as np
 import warp as wp
 from warp._src import context
 
-from lab.buffers import Storage
-from lab.build import warp_kernels
 from lab.devices.base import GUARD, GUARD_BYTES, Device, Loaded, Sampler, assign
-from lab.environment import processor
 from lab.errors import Fault
-from lab.plan import Target
-from lab.program import CopyOp, FillOp, KernelOp, Leaf, Program, View, leaves
-from lab.results import Hardware
+from lab.frontends.warp import kernels as warp_kernels
+from lab.model.buffers import Storage
+from lab.model.plan import Target
+from lab.model.program import CopyOp, FillOp, KernelOp, Leaf, Program, View, leaves
+from lab.model.results import Hardware
+from lab.support.environment import processor
 
 _SAMPLE_NS = 1_000_000
 

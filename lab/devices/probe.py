@@ -66,7 +66,7 @@ def choose(requested: list[str]) -> list[str]:
 def open_device(label: str, arch: int) -> Device:
     kind, _, ordinal = label.partition(":")
     if kind == "cuda":
-        from lab.devices.cuda import Cuda
+        from lab.devices.cuda.device import Cuda
 
         return Cuda(int(ordinal or 0))
     if kind == "cpu":

@@ -7,19 +7,20 @@ from pathlib import Path
 import numpy as np
 
 import lab.ptx
-from lab.buffers import Storage
-from lab.cache import digest
 from lab.devices.base import Device, Loaded, assign, poison
 from lab.errors import Fault, Unsupported
-from lab.plan import Target
-from lab.program import CopyOp, FillOp, KernelOp, Leaf, Program
-from lab.ptx.counts import Counts, Tally
+from lab.model.buffers import Storage
+from lab.model.counts import Counts
+from lab.model.plan import Target
+from lab.model.program import CopyOp, FillOp, KernelOp, Leaf, Program
+from lab.model.results import Hardware
+from lab.ptx.counts import Tally
 from lab.ptx.launch import NATURAL, PERMUTATIONS, Grid, launch
 from lab.ptx.memory import Memory, Region
 from lab.ptx.threads import WAVES
 from lab.ptx.translate import translate
-from lab.results import Hardware
-from lab.watch import WATCH
+from lab.support.cache import digest
+from lab.support.watch import WATCH
 
 _ORDERS = (NATURAL, *PERMUTATIONS)
 Words = list[tuple[Region, np.ndarray, np.ndarray]]
@@ -31,7 +32,7 @@ def fingerprint() -> str:
     root = Path(lab.__file__).parent
     files = [
         *sorted(root.glob("ptx/*.py")),
-        *(root / f for f in ("devices/ptx.py", "devices/base.py", "measure/check.py")),
+        *(root / f for f in ("devices/ptx.py", "devices/base.py", "measure/check.py", "formats/ptx.py")),
     ]
     return digest(*(file.read_bytes() for file in files))
 

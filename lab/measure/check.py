@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from lab.buffers import Data
 from lab.devices.base import Loaded, poison
-from lab.problem import Output, Problem
-from lab.results import Spread
+from lab.model.buffers import Data
+from lab.model.problem import Output, Problem
+from lab.model.results import Spread
 
 _CHUNK_ELEMENTS = 1 << 20
 

@@ -6,12 +6,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from lab.buffers import Data
 from lab.devices.base import Device
 from lab.errors import Fault, Unsupported
-from lab.family import Variant
 from lab.measure.check import check
-from lab.problem import Problem
+from lab.model.buffers import Data
+from lab.model.family import Variant
+from lab.model.problem import Problem
 
 _JUDGED: WeakKeyDictionary[Problem, tuple[Problem, str]] = WeakKeyDictionary()
 

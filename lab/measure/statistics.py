@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lab.results import Speedup, Verdict
+from lab.model.results import Speedup, Verdict
 
 LEAST_ROUNDS = 8
 

@@ -14,14 +14,15 @@ from rich.console import Console
 
 from lab.devices.probe import choose, why_not
 from lab.errors import UsageError
+from lab.formats.results import read_results
+from lab.model.results import Case, Profiled
 from lab.nsight import tools
 from lab.nsight.imports import grouped, read_export
 from lab.nsight.metrics import COLLECTED, Launched
 from lab.nsight.nsys import HOST_RANGE
-from lab.ranges import CAPTURE, DOMAIN, MEASURE, safe_name
-from lab.results import Case, Profiled, read_results
-from lab.run.runner import Request
-from lab.run.store import Store
+from lab.runner.store import Store
+from lab.runner.sweep import Request
+from lab.support.ranges import CAPTURE, DOMAIN, MEASURE, safe_name
 
 _OPTIONS = {
     "ncu": [

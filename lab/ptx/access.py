@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from lab.formats.ptx import Name
 from lab.ptx.integers import flushed
 from lab.ptx.memory import WINDOWS, Region, by_region, slot_address
 from lab.ptx.operands import Action, Operands, parts
-from lab.ptx.parse import Name
 from lab.ptx.rules import F32, INTEGER, PRED, U64, Form, Rule, rule, unsigned
 from lab.ptx.threads import Group, Subgroup
 

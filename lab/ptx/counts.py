@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-import msgspec
 import numpy as np
 
+from lab.model.counts import Counts
 from lab.ptx.threads import WAVES, Group
 
 if TYPE_CHECKING:
@@ -13,47 +13,6 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 _BATCH = 1 << 16
-
-
-class Counts(msgspec.Struct, omit_defaults=True):
-    """docs/ptx.md defines each count."""
-
-    launches: int = 0
-    warps: int = 0
-    warp_instructions: int = 0
-    thread_instructions: int = 0
-    longest_warp: int = 0
-    load_requests: int = 0
-    load_sectors: int = 0
-    store_requests: int = 0
-    store_sectors: int = 0
-    atomic_requests: int = 0
-    atomic_sectors: int = 0
-    float_atomics: int = 0
-    integer_atomics: int = 0
-    shared_atomics: int = 0
-    contention: int = 0
-
-    def __add__(self, other: "Counts") -> "Counts":
-        total = Counts(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))
-        total.contention = max(self.contention, other.contention)
-        return total
-
-    @property
-    def sectors(self) -> int:
-        return self.load_sectors + self.store_sectors + self.atomic_sectors
-
-    @property
-    def requests(self) -> int:
-        return self.load_requests + self.store_requests + self.atomic_requests
-
-    @property
-    def atomics(self) -> int:
-        return self.float_atomics + self.integer_atomics
-
-    @property
-    def threads_per_warp(self) -> float | None:
-        return self.thread_instructions / self.warp_instructions if self.warp_instructions else None
 
 
 class Footprint:

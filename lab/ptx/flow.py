@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from lab.formats.ptx import Instruction
 from lab.ptx.inline import Flat, names_in
-from lab.ptx.parse import Instruction
 
 EXIT = -1
 BARRIERS = ("bar", "barrier")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from lab.ptx.parse import Address, Function, Instruction, Module, Name, Operand, Variable
+from lab.formats.ptx import Address, Function, Instruction, Module, Name, Operand, Variable
 
 
 @dataclass

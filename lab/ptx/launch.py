@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lab.errors import Fault, Unsupported
+from lab.formats.ptx import Variable, number
 from lab.ptx.machine import Machine
 from lab.ptx.memory import Memory, Trap
 from lab.ptx.operands import literal, register_type
-from lab.ptx.parse import Variable, number
 from lab.ptx.rules import TYPES, U32, U64
 from lab.ptx.threads import SPECIAL, Threads
 from lab.ptx.translate import Kernel

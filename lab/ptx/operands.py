@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from lab.errors import Unsupported
+from lab.formats.ptx import Address, Name, Number, Operand
 from lab.ptx.inline import Flat
 from lab.ptx.memory import PARAMETERS, WINDOWS
-from lab.ptx.parse import Address, Name, Number, Operand
 from lab.ptx.rules import PRED, TYPES, U32, U64, unsigned
 from lab.ptx.threads import SPECIAL, Group
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lab.errors import Unsupported
-from lab.ptx.parse import Instruction
+from lab.formats.ptx import Instruction
 
 TYPES = {
     f"{letter}{8 * n}": np.dtype(f"{code}{n}") for letter, code in zip("bus", "uui", strict=True) for n in (1, 2, 4, 8)

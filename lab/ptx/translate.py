@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lab.errors import Unsupported
+from lab.formats.ptx import Instruction, Name, parse
 from lab.ptx.access import ACCESSES, run_on
 from lab.ptx.collectives import COLLECTIVES
 from lab.ptx.floats import in_pairs
@@ -15,7 +16,6 @@ from lab.ptx.flow import EXIT, Block, is_barrier, is_jump, is_meeting, ordered_b
 from lab.ptx.inline import Flat, flatten, names_in
 from lab.ptx.memory import Trap
 from lab.ptx.operands import CARRY, Action, Operands, Reader, parts
-from lab.ptx.parse import Instruction, Name, parse
 from lab.ptx.rules import FLOAT, INTEGER, PRED, U32, Form
 from lab.ptx.threads import Group, Subgroup
 

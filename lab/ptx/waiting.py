@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from lab.errors import Unsupported
+from lab.formats.ptx import Instruction
 from lab.ptx.memory import Trap
-from lab.ptx.parse import Instruction
 from lab.ptx.threads import Group, Threads
 from lab.ptx.translate import Code
 

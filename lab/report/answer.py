@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from lab.analysis.sheet import Sheet
 from lab.measure.statistics import geometric_mean
 from lab.report.claims import ratios
-from lab.report.sheet import Sheet
 from lab.report.words import interval, listed, span, tally, times
 from lab.report.worth import determinism, everywhere, is_sound
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from lab.experiment import Goal, Point, Ratio
+from lab.analysis.sheet import Sheet
 from lab.measure.statistics import geometric_mean
-from lab.plan import Target
-from lab.report.columns import figure
+from lab.model.experiment import Goal, Point, Ratio, point_text
+from lab.model.plan import Target
+from lab.model.results import figure
 from lab.report.document import Block, Bullets, Table, section
-from lab.report.sheet import Sheet
-from lab.report.words import listed, number, point_text, span, times
+from lab.report.words import listed, number, span, times
 
 _EXPLAINING = {
     "warp_instructions": "instructions",

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lab.analysis.sheet import Sheet, sheets_of
+from lab.model.results import Results
 from lab.report import plots, tables
 from lab.report.answer import answer
 from lab.report.claims import published_section, target_section
 from lab.report.dispatch import dispatch_sentence
 from lab.report.document import Block, Bullets, Heading, Table, Text, section, without_empty
 from lab.report.profiles import profile_sections
-from lab.report.sheet import Sheet, sheets_of
 from lab.report.words import listed, number
 from lab.report.worth import worth_table
-from lab.results import Results
 
 _MOST_OPEN_ROWS = 16
 _BRIEF_COUNTS = ("warp instructions", "longest warp", "threads per warp", "sectors", "float atomics", "deterministic")

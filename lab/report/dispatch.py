@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lab.experiment import Value
-from lab.report.sheet import Sheet
-from lab.report.words import percent, value_text
+from lab.analysis.sheet import Sheet
+from lab.model.experiment import Value, value_text
+from lab.report.words import percent
 from lab.report.worth import determinism, everywhere, is_sound
 
 _MOST_FOLDS = 10

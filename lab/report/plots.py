@@ -11,12 +11,12 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from lab.experiment import Point
+from lab.analysis.sheet import Row, Sheet
 from lab.measure.statistics import geometric_mean
-from lab.ranges import safe_name
+from lab.model.experiment import Point
 from lab.report.claims import ratios
 from lab.report.document import Picture
-from lab.report.sheet import Row, Sheet
+from lab.support.ranges import safe_name
 
 STYLE: Any = {
     "font.size": 9,

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from lab.analysis.sheet import Sheet
+from lab.model.results import Case, Profiled
 from lab.nsight.metrics import LABELS, combined
 from lab.report.document import Block, Table, Text, section
-from lab.report.sheet import Sheet
 from lab.report.words import number, times
-from lab.results import Case, Profiled
 
 _COMPARED = ("threads_per_warp", "warp_instructions", "load_sectors", "store_sectors", "atomic_requests")
 _TITLES = LABELS | {"atomic_requests": "atomic and reduction requests"}

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from lab.experiment import Point
-from lab.ptx.counts import Counts
-from lab.report.columns import figure
+from lab.analysis.sheet import Row, Sheet
+from lab.model.counts import Counts
+from lab.model.experiment import Point
+from lab.model.results import Case, figure
 from lab.report.document import Table
-from lab.report.sheet import Row, Sheet
 from lab.report.words import interval, listed, number, percent, times, yes_no
-from lab.results import Case
 
 _COUNT_COLUMNS = (
     *("warps", "warp instructions", "longest warp", "threads per warp", "lane use", "sectors", "per request"),

@@ -8,9 +8,10 @@ import rich.table
 import rich.text
 from rich.console import Console
 
+from lab.model.experiment import point_text
+from lab.model.results import Case
 from lab.report.document import Block, Bullets, Heading, Table, Text
-from lab.report.words import TONES, number, point_text, times
-from lab.results import Case
+from lab.report.words import TONES, number, times
 
 _STYLES = {"good": "green", "bad": "bold red", None: ""}
 _PIPED_WIDTH = 200

@@ -3,10 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import PurePath
 
-from lab.experiment import Point, Value
-from lab.results import Case, Speedup
+from lab.model.results import Case, Speedup
 
 TONES = dict.fromkeys(("ok", "faster", "met", "replace the baseline"), "good")
 TONES |= dict.fromkeys(("wrong", "failed", "slower", "missed"), "bad")
@@ -45,17 +43,6 @@ def percent(share: float) -> str:
 
 def yes_no(flag: bool | None) -> str:
     return {True: "yes", False: "no", None: ""}[flag]
-
-
-def value_text(value: Value) -> str:
-    """A path is shown as its file name."""
-    if isinstance(value, str):
-        return PurePath(value).name if PurePath(value).suffix else value
-    return str(value).lower() if isinstance(value, int) else f"{value:.15g}"
-
-
-def point_text(axes: Point) -> str:
-    return ", ".join(f"{axis}={value_text(value)}" for axis, value in axes.items())
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from lab.experiment import Policy
+from lab.analysis.sheet import Sheet
 from lab.measure.statistics import geometric_mean
+from lab.model.experiment import Policy
+from lab.model.results import Case, Speedup
 from lab.report.document import Table
-from lab.report.sheet import Sheet
 from lab.report.words import number, tally, times, yes_no
-from lab.results import Case, Speedup
 
 REPLACE, DISPATCH, NOT_WORTH, UNKNOWN = (
     "replace the baseline",

@@ -7,10 +7,11 @@ import jinja2
 import matplotlib
 import msgspec
 
+from lab.formats.results import read_results
+from lab.model.results import Results
 from lab.report import compose, plots
 from lab.report.document import Picture, markdown
 from lab.report.words import TONES
-from lab.results import Results, read_results
 
 
 def write_report(results: Results, folder: Path) -> None:

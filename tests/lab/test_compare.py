@@ -1,12 +1,13 @@
 import pytest
 from msgspec.structs import replace
 
-from lab.compare import comment, compare
+from lab.analysis.regressions import compare
 from lab.errors import UsageError
-from lab.program import Figures
-from lab.ptx.counts import Counts
+from lab.model.counts import Counts
+from lab.model.program import Figures
+from lab.model.results import Case
+from lab.report.comment import comment
 from lab.report.document import markdown
-from lab.results import Case
 from tests.support import DOUBLE, lab, results_of, timed_case, write
 
 KERNEL = Figures("k", "hash", 90, 10, 10, 1, 32, 0, 0, 0)

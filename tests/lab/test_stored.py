@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lab.experiment import read_experiment
+from lab.formats.experiments import read_experiment
 from tests.support import lab
 
 STORED = Path(__file__).with_name("stored")

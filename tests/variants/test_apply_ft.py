@@ -7,8 +7,8 @@ from hypothesis import Phase, find, given, settings
 
 from lab import Launch
 from lab.errors import UsageError
-from lab.measure.properties import check_variant
-from lab.problem import problem_from
+from lab.model.problem import problem_from
+from lab.runner.properties import check_variant
 from tests.support import checked, outputs
 from variants.apply_ft import family, problem
 from variants.apply_ft.gather import gather_down

@@ -2,10 +2,10 @@
 
 import pytest
 
-from lab import catalog
 from lab.errors import Unsupported
-from lab.family import variants_of
-from lab.measure.properties import check_variant
+from lab.model.family import variants_of
+from lab.runner import catalog
+from lab.runner.properties import check_variant
 from tests.support import MODELS, checked, lab, shared
 
 CASES = [(family, variant) for family in catalog.builtin_families() for variant in catalog.builtin_variants(family)]

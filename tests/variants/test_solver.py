@@ -9,10 +9,10 @@ import pytest
 import warp as wp
 
 from lab import Launch
-from lab.captured import captured_problem
 from lab.errors import UsageError
-from lab.family import axes_of
-from lab.problem import problem_at
+from lab.formats.captured import captured_problem
+from lab.model.family import axes_of
+from lab.model.problem import problem_at
 from tests.support import checked, outputs, write
 from variants import jtdaj, solver, solver_init
 from variants.jtdaj.by_row import by_row_steps

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from lab.captured import captured_problem
 from lab.errors import UsageError
-from lab.family import Batch, axes_of, variants_of
+from lab.formats.captured import captured_problem
 from lab.measure.check import check
-from lab.problem import problem_from
-from lab.ptx.counts import Counts
+from lab.model.counts import Counts
+from lab.model.family import Batch, axes_of, variants_of
+from lab.model.problem import problem_from
 from tests.support import checked, load, outputs, shared
 from variants.transport import family, geometry, problem
 from variants.transport.geometry import Surface, dot

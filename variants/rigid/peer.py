@@ -15,8 +15,8 @@ import numpy as np
 import warp as wp
 
 from lab import Arguments, Buffer, Record, Unsupported
-from lab.build import warp_kernels
-from lab.watch import WATCH
+from lab.frontends.warp import kernels as warp_kernels
+from lab.support.watch import WATCH
 from variants.rigid import constraints
 
 _BENCHMARK_WORLDS = 8192

@@ -3,8 +3,8 @@ import pytest
 import warp as wp
 
 from lab import CudaKernel, Family, Launch
-from lab.build import toolkit
 from lab.errors import Fault, Unsupported
+from lab.frontends.toolchain import toolkit
 from tests.support import checked, load
 
 family = Family("double", lambda rng, n=100: {"x": rng.random(n, dtype=np.float32)}, lambda x: {"y": 2.0 * x})

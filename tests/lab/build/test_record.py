@@ -7,7 +7,7 @@ from warp import launch
 
 from lab import Family, Record
 from lab.errors import Unsupported
-from lab.program import leaves
+from lab.model.program import leaves
 from tests.support import checked, load
 
 family = Family(

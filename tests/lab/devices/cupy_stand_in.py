@@ -10,10 +10,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-import lab.devices
+import lab.devices.cuda
+from lab.formats.ptx import parse
 from lab.ptx.launch import NATURAL, Grid, launch
 from lab.ptx.memory import Memory
-from lab.ptx.parse import parse
 from lab.ptx.translate import translate
 
 
@@ -28,7 +28,7 @@ class Pointer:
 class StandIn:
     def __init__(self):
         self.memory, self.ticks, self.capturing, self.log = Memory(0), 0, None, []
-        helpers = Path(lab.devices.__file__).with_name("helpers.ptx").read_bytes()
+        helpers = Path(lab.devices.cuda.__file__).with_name("helpers.ptx").read_bytes()
         self.ptx_of = {helpers: helpers.decode()}
 
     def modules(self):

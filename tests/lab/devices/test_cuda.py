@@ -8,15 +8,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-import lab.devices
+import lab.devices.cuda
 from lab import Family, Fill, Launch
-from lab.build import toolkit
 from lab.build.lower import build
 from lab.devices import probe
 from lab.errors import UsageError
-from lab.family import Variant
+from lab.frontends.toolchain import toolkit
 from lab.measure.check import check
-from lab.problem import problem_at
+from lab.model.family import Variant
+from lab.model.problem import problem_at
 from tests import support
 from tests.lab.devices.cupy_stand_in import StandIn
 from tests.lab.measure.test_check import double, make, right, scale
@@ -28,10 +28,10 @@ def rehearsal(monkeypatch):
     stand_in = StandIn()
     for name, module in stand_in.modules().items():
         monkeypatch.setitem(sys.modules, name, module)
-    own = ("lab.devices.cuda", "lab.devices.stream")
+    own = ("lab.devices.cuda.device", "lab.devices.cuda.stream")
     for name in own:
         monkeypatch.delitem(sys.modules, name, raising=False)
-    device = importlib.import_module("lab.devices.cuda").Cuda(0)
+    device = importlib.import_module("lab.devices.cuda.device").Cuda(0)
 
     def load(family, plan):
         problem = problem_at(family, {"n": 100})
@@ -92,7 +92,7 @@ def test_the_stand_in_has_only_calls_that_cupy_has():
 
 @pytest.mark.parametrize("arch", [75, 90, 120])
 def test_the_helper_kernels_assemble(arch, tmp_path):
-    helpers = Path(lab.devices.__file__).with_name("helpers.ptx")
+    helpers = Path(lab.devices.cuda.__file__).with_name("helpers.ptx")
     assert toolkit.run("ptxas", "-v", f"-arch=sm_{arch}", helpers, "-o", tmp_path / "out").count("Compiling entry") == 3
 
 

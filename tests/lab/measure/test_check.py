@@ -8,7 +8,7 @@ import warp as wp
 
 from lab import Call, Copy, Family, Fill, Launch, Repeat
 from lab.errors import UsageError
-from lab.problem import problem_at
+from lab.model.problem import problem_at
 from tests.support import checked
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from lab.measure.rounds import sample
 from lab.measure.statistics import speedup, verdict
-from lab.results import Speedup
+from lab.model.results import Speedup
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,16 @@ import pytest
 from rich.console import Console
 
 from lab.errors import UsageError
+from lab.formats.results import read_results
+from lab.model.counts import Counts
+from lab.model.results import Case
 from lab.nsight import profile, tools
 from lab.nsight.imports import read_export
 from lab.nsight.metrics import COLLECTED, Launched
-from lab.ptx.counts import Counts
 from lab.report.compose import full
 from lab.report.document import markdown
-from lab.results import Case, read_results
-from lab.run.runner import Request
-from lab.run.store import Store
+from lab.runner.store import Store
+from lab.runner.sweep import Request
 from tests.support import DOUBLE, environment, lab, results_of, timed_case, write
 
 TWO_STEPS = """

@@ -4,8 +4,8 @@ import zipfile
 import pytest
 
 from lab.errors import UsageError
-from lab.pack.format import Pack, read_manifest, vet_pack_device
-from lab.run.supply import device_named
+from lab.formats.packs import Pack, read_manifest, vet_pack_device
+from lab.runner.supply import device_named
 from tests.support import DOUBLE, ROOT, lab, write
 
 EXTRA = """

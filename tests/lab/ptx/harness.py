@@ -2,7 +2,7 @@ import functools
 
 import numpy as np
 
-from lab.build import toolkit
+from lab.frontends.toolchain import toolkit
 from lab.ptx.counts import Tally
 from lab.ptx.launch import NATURAL, Grid, launch
 from lab.ptx.memory import Memory

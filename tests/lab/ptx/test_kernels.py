@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 from lab import Family, Launch
 from lab.errors import Fault, Unsupported
-from lab.problem import problem_from
+from lab.model.problem import problem_from
 from lab.ptx.launch import NATURAL, PERMUTATIONS
 from tests.lab.ptx.harness import execute
 from tests.support import outputs

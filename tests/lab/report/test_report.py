@@ -5,16 +5,17 @@ import math
 import msgspec
 import pytest
 
+from lab.analysis.sheet import sheets_of
 from lab.errors import UsageError
-from lab.experiment import Experiment, Goal, Policy, Published, Ratio
+from lab.formats.results import read_results
+from lab.formats.table import csv_text
+from lab.model.experiment import Experiment, Goal, Policy, Published, Ratio
+from lab.model.results import Case
 from lab.report import compose
-from lab.report.columns import csv_text
 from lab.report.dispatch import dispatch_sentence
 from lab.report.document import markdown
-from lab.report.sheet import sheets_of
 from lab.report.worth import worth_table
 from lab.report.write import write_report
-from lab.results import Case, read_results
 from tests.support import lab, results_of, timed_case
 
 

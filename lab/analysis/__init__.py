@@ -1,0 +1,1 @@
+"""From results to findings, as data. `report` puts them into words."""

@@ -1,0 +1,203 @@
+"""Cubins on a GPU, launched and timed through CuPy."""
+
+import contextlib
+import functools
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import median
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import driver, runtime
+
+from lab.devices.base import GUARD, GUARD_BYTES, Device, Loaded, Sampler
+from lab.devices.cuda.clocks import Clocks
+from lab.devices.cuda.stream import Stopwatch, Stream, Work
+from lab.errors import Fault, Unsupported, UsageError
+from lab.model.buffers import Storage
+from lab.model.plan import Target
+from lab.model.program import CallOp, CopyOp, FillOp, KernelOp, Leaf, Program, View, leaves, runs_on
+from lab.model.results import Hardware
+
+_SAMPLE_US = 500.0
+_MOST_NODES = 256
+_RUNS_APART = 8
+_MOST_PREFIXES = 16
+
+
+class Cuda(Device):
+    def __init__(self, ordinal: int) -> None:
+        self.gpu = cupy.cuda.Device(ordinal)
+        self.gpu.use()
+        self.properties = runtime.getDeviceProperties(ordinal)
+        arch = 10 * self.properties["major"] + self.properties["minor"]
+        self.target = Target("cuda", arch, self.properties["multiProcessorCount"])
+        self.stream = Stream()
+        self.clocks = Clocks(self.gpu.pci_bus_id)
+        self.pool: dict[str, Any] = {}
+        self.warp_stream: Any = None
+        self.function = functools.cache(self.stream.function)
+
+    def _make_current(self) -> None:
+        self.gpu.use()
+        self.stream.stream.use()
+
+    def warp_on_stream(self) -> contextlib.AbstractContextManager[Any]:
+        """Warp forgets a stream when any wrapper of it is collected, so there is one, and it is kept."""
+        if (wp := sys.modules.get("warp")) is None:
+            return contextlib.nullcontext()
+        self.warp_stream = self.warp_stream or wp.Stream(f"cuda:{self.gpu.id}", cuda_stream=self.stream.stream.ptr)
+        return wp.ScopedStream(self.warp_stream, sync_enter=False)
+
+    def allocate(self, key: str, size: int) -> Any:
+        """A pointer to memory with guard bytes on both sides. Equal keys share it."""
+        if key not in self.pool:
+            try:
+                self.pool[key] = block = cupy.cuda.alloc(size + 2 * GUARD_BYTES)
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                raise UsageError(
+                    f"This size does not fit in the GPU's memory ({error}). Choose a smaller one."
+                ) from error
+            self.stream.fill(block.ptr, size + 2 * GUARD_BYTES, bytes([GUARD]))()
+        return self.pool[key] + GUARD_BYTES
+
+    def load(self, program: Program) -> Loaded:
+        for figures in (binary.figures for binary in program.binaries.values()):
+            if not runs_on(figures.arch, self.target.arch):
+                raise Unsupported(f"Kernel '{figures.name}' is built for sm_{figures.arch}, not sm_{self.target.arch}.")
+        self._make_current()
+        return _OnGpu(program, self)
+
+    def release(self) -> None:
+        self.pool.clear()
+        cupy.get_default_memory_pool().free_all_blocks()
+
+    def clock(self) -> tuple[int, bool] | None:
+        return self.clocks.read()
+
+    def hardware(self) -> Hardware:
+        """Includes the ceiling: the bandwidth of a copy far larger than L2, and the time of an empty launch."""
+        self._make_current()
+        size = min(max(8 * self.properties["l2CacheSize"], 1 << 28), runtime.memGetInfo()[0] // 4)
+        copy = self.stream.copy(self.allocate("to", size).ptr, self.allocate("from", size).ptr, size)
+        empties = self.stream.graph([self.stream.helper("empty", 1)] * _MOST_NODES)
+        copy_us, empties_us = (median(Stopwatch(self.stream, [work] * 10)()[1:]) for work in (copy, empties))
+        self.release()
+        details = {
+            "architecture": f"sm_{self.target.arch}",
+            "L2": f"{self.properties['l2CacheSize'] / 2**20:g} MiB",
+            "driver's CUDA": str(runtime.driverGetVersion()),
+            "CuPy": cupy.__version__,
+            **self.clocks.describe(),
+        }
+        name, multiprocessors = self.properties["name"].decode(), self.target.multiprocessors
+        return Hardware(name, details, multiprocessors, 2 * size / copy_us / 1e3, empties_us / _MOST_NODES)
+
+
+class _OnGpu(Loaded):
+    trials = ("", *["when run again"] * 5)
+    shows_determinism = True
+
+    def __init__(self, program: Program, device: Cuda) -> None:
+        super().__init__(program)
+        self.device, self.stream = device, device.stream
+        self.pointers = {name: device.allocate(s.key, s.nbytes) for name, s in program.storages.items()}
+        self.addresses = {name: pointer.ptr for name, pointer in self.pointers.items()}
+        self.work = {id(op): self._bind(op) for op in leaves(program.ops)}
+
+    def write(self, storage: Storage, contents: np.ndarray) -> None:
+        if contents.size == 1:
+            self.stream.fill(self.addresses[storage.name], storage.nbytes, contents.tobytes())()
+        else:
+            self.stream.upload(self.addresses[storage.name], contents)
+
+    def read(self, name: str, offset: int = 0, size: int | None = None) -> np.ndarray:
+        return self.stream.download(self.addresses[name] + offset, size or self.program.storages[name].nbytes - offset)
+
+    def execute(self, op: Leaf) -> None:
+        try:
+            self.work[id(op)]()
+            self.stream.stream.synchronize()
+        except (driver.CUDADriverError, runtime.CUDARuntimeError) as error:
+            raise Fault(f"Step '{op.name}': {error}") from error
+
+    def overrun(self) -> str | None:
+        for name, storage in self.program.storages.items():
+            if any(np.any(self.read(name, edge, GUARD_BYTES) != GUARD) for edge in (-GUARD_BYTES, storage.nbytes)):
+                return name
+        return None
+
+    def _bind(self, op: Leaf) -> Work:
+        if isinstance(op, KernelOp):
+            binary = self.program.binaries[op.code]
+            function = self.device.function(binary.cubin, binary.symbol, op.shared_bytes)
+            parameters = [parameter.bound(self.addresses) for parameter in op.parameters]
+            return self.stream.kernel(function, op.grid, op.block, op.shared_bytes, parameters)
+        if isinstance(op, FillOp):
+            return self.stream.fill(self.addresses[op.storage] + op.offset, op.nbytes, op.pattern)
+        if isinstance(op, CopyOp):
+            origin = self.addresses[op.source] + op.source_offset
+            return self.stream.copy(self.addresses[op.storage] + op.offset, origin, op.nbytes)
+        return self._bind_call(op)
+
+    def _bind_call(self, op: CallOp) -> Work:
+        arrays = [
+            cupy.ndarray(a.shape, a.dtype, self.pointers[a.storage] + a.offset, a.strides) if isinstance(a, View) else a
+            for a in op.args
+        ]
+
+        def call() -> None:
+            with self.device.warp_on_stream():
+                op.function(*arrays)
+
+        return call
+
+    def sampler(self, restore: Sequence[Storage], flush: bool, apart: bool) -> Sampler:
+        preparation = [self._restorer(storage) for storage in restore]
+        if flush:
+            size = 2 * self.device.properties["l2CacheSize"]
+            preparation.append(self.stream.fill(self.device.allocate("flush", size).ptr, size, b"\0"))
+        steps = [self.work[id(op)] for op in self.trace]
+
+        def together(work: list[Work]) -> Work:
+            return _in_turn(work) if self.program.calls_python or not work else self.stream.graph(work)
+
+        once = Stopwatch(self.stream, [_in_turn(preparation), together(steps)] * 2)
+        runs = int(max(min(_SAMPLE_US / max(once()[-1], 1), _MOST_NODES / max(len(steps), 1)), 1))
+
+        def timer(work: list[Work]) -> Callable[[], float]:
+            if apart:
+                watch = Stopwatch(self.stream, [_in_turn(preparation), together(work)] * min(runs, _RUNS_APART))
+                return lambda: median(watch()[1::2])
+            watch = Stopwatch(self.stream, [together(work), together(work * runs)])  # The first warms the caches.
+            return lambda: watch()[1] / runs
+
+        def by_step() -> dict[str, float]:
+            """The growth from each prefix of the plan to the next, or for a long plan, events between the steps."""
+            if len(steps) <= _MOST_PREFIXES:
+                timers = [timer(steps[: n + 1]) for n in range(len(steps))]
+                each = np.diff(np.median([[take() for take in timers] for _ in range(5)], axis=0), prepend=0)
+            else:
+                watch = Stopwatch(self.stream, [_in_turn(preparation), *steps])
+                each = np.median([watch()[1:] for _ in range(5)], axis=0)
+            times: dict[str, float] = defaultdict(float)
+            for op, elapsed in zip(self.trace, each, strict=True):
+                times[op.name] += max(float(elapsed), 0.0)
+            return dict(times)
+
+        host = "includes host time, since a Call waits for the GPU" if once.synchronises else "host time hidden"
+        launched = f"direct launches ({host})" if self.program.calls_python else "graph replay"
+        bracket = "around each run, which adds their own few µs" if apart else "around many runs"
+        return Sampler(timer(steps), by_step, f"{launched}, CUDA events {bracket}, {'flushed' if flush else 'warm'} L2")
+
+    def _restorer(self, storage: Storage) -> Work:
+        assert storage.data
+        saved = self.device.allocate(f"saved {storage.key}", storage.nbytes).ptr
+        self.stream.upload(saved, storage.data.spread())
+        return self.stream.copy(self.addresses[storage.name], saved, storage.nbytes)
+
+
+def _in_turn(work: Sequence[Work]) -> Work:
+    return lambda: [item() for item in work]

@@ -1,0 +1,49 @@
+"""`results.csv`: a row per case."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from lab.model.family import LAUNCH_AXES
+from lab.model.results import CODE_FIGURES, Case, figure
+
+_LEADING = ("experiment", "family", "variant", "device")
+_COUNTS = ("warps", "warp_instructions", "longest_warp", "threads_per_warp", "sectors", "atomics")
+_MORE_COUNTS = ("float_atomics", "integer_atomics", "contention", "launches")
+_TRAILING = (
+    *("status", "reason", "error", "deterministic", "median_us", "speedup", "speedup_low", "speedup_high", "verdict"),
+    *CODE_FIGURES,
+    *_COUNTS,
+    *_MORE_COUNTS,
+)
+RESERVED = {*_LEADING, *_TRAILING}
+
+
+def csv_text(cases: Sequence[Case]) -> str:
+    axes = dict.fromkeys(axis for case in cases for axis in case.axes if axis not in LAUNCH_AXES)
+    writer = csv.DictWriter(text := io.StringIO(), [*_LEADING, *axes, *LAUNCH_AXES, *_TRAILING], lineterminator="\n")
+    writer.writeheader()
+    for case in cases:
+        row = {
+            name: getattr(case, name) for name in (*_LEADING, "status", "reason", "error", "deterministic", "verdict")
+        }
+        row |= {"wave": LAUNCH_AXES["wave"] if case.counts else None, **case.axes, "median_us": figure(case, "time")}
+        row |= {name: figure(case, name) for name in CODE_FIGURES}
+        if total := case.total:
+            row |= {name: getattr(total, name) for name in (*_COUNTS, *_MORE_COUNTS)}
+        if case.speedup:
+            row |= {"speedup": case.speedup.value, "speedup_low": case.speedup.low, "speedup_high": case.speedup.high}
+        writer.writerow({name: _cell(value, exact=name in case.axes) for name, value in row.items()})
+    return text.getvalue()
+
+
+def _cell(value: Any, exact: bool) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.15g}" if exact else f"{value:.6g}"
+    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value):
+        return f"'{value}"  # A spreadsheet would run it as a formula.
+    return value

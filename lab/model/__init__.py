@@ -1,0 +1,1 @@
+"""Families, plans, programs and results, as plain data."""

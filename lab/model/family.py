@@ -1,0 +1,126 @@
+"""A family: how to make a problem's inputs, its answer, and the variants that compete on it."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+import numpy as np
+
+from lab.errors import UsageError
+
+if TYPE_CHECKING:
+    from lab.model.plan import Arguments
+    from lab.model.steps import Step
+
+Arrays = Mapping[str, Any]
+Planner = Callable[["Arguments"], Sequence["Step"]]
+P = TypeVar("P", bound=Planner)
+
+LAUNCH_AXES = {"block_dim": 256, "wave": 32}
+"""Axes of every family, with their defaults."""
+
+
+@dataclass
+class Batch:
+    """What `make` returns to spread a few distinct states over a large batch.
+
+    `states` have the state as their first axis. `index` names the state of each member of the batch, or is the
+    size of the batch, which then holds every state equally often, shuffled unless `sort` is set. `shared` inputs
+    are the same for all members. `answers`, one per state, stand in for the family's `reference`.
+    """
+
+    states: Arrays
+    index: np.ndarray | int
+    _: KW_ONLY
+    shared: Arrays = field(default_factory=dict)
+    answers: Arrays = field(default_factory=dict)
+    sort: bool = False
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    function: Planner
+    deterministic: bool
+
+
+@dataclass
+class Family:
+    """A problem and its variants. docs/families.md describes each argument."""
+
+    name: str
+    make: Callable[..., Arrays | Batch]
+    reference: Callable[..., Arrays] | None = None
+    tolerance: float = 1e-5
+    _: KW_ONLY
+    allowance: Callable[..., Arrays] | None = None
+    outputs: Callable[..., Arrays] | None = None
+    dtypes: Arrays = field(default_factory=dict)
+    strategy: Any = None
+    shapes: Mapping[str, str] | None = None
+    admit: Callable[..., Arrays | None] | None = None
+    floor: Callable[..., Any] | None = None
+    _variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
+    _baseline: str | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.reference is None and self.outputs is None:
+            raise UsageError(f"Family '{self.name}' needs `reference`, or `outputs` if its baseline is the judge.")
+        if not 0 <= self.tolerance < float("inf"):
+            raise UsageError(f"The tolerance of family '{self.name}' must be finite and not negative.")
+
+    @overload
+    def variant(self, function: P, /) -> P: ...
+
+    @overload
+    def variant(
+        self, /, *, name: str | None = None, baseline: bool = False, deterministic: bool = False
+    ) -> Callable[[P], P]: ...
+
+    def variant(
+        self, function: Any = None, /, *, name: str | None = None, baseline: bool = False, deterministic: bool = False
+    ) -> Any:
+        """Register a function that returns a plan. `deterministic=True` is a claim, which the lab tests."""
+
+        def register(planner: P) -> P:
+            label = name or planner.__name__
+            if label in self._variants:
+                raise UsageError(f"Family '{self.name}' already has a variant '{label}'. Give this one another name.")
+            self._variants[label] = Variant(label, planner, deterministic)
+            if baseline:
+                self._baseline = label
+            return planner
+
+        return register(function) if function else register
+
+
+def variants_of(family: Family) -> dict[str, Variant]:
+    return family._variants
+
+
+def baseline_of(family: Family) -> str:
+    if not family._variants:
+        raise UsageError(f"Family '{family.name}' has no variants. Decorate a function with @family.variant.")
+    return family._baseline or next(iter(family._variants))
+
+
+def axes_of(family: Family) -> dict[str, Any]:
+    """The keyword parameters of `make`, with their defaults."""
+    _rng, *parameters = inspect.signature(family.make).parameters.values()
+    for parameter in parameters:
+        if not isinstance(parameter.default, bool | int | float | str):
+            raise UsageError(
+                f"Axis '{parameter.name}' of family '{family.name}' needs a default in `make`: "
+                "a number, a string or a bool."
+            )
+    return {parameter.name: parameter.default for parameter in parameters}
+
+
+def call_by_name(function: Callable[..., Any], values: Arrays) -> Any:
+    """Call a family's function with those values that it names, or all if it takes `**keywords`."""
+    parameters = inspect.signature(function).parameters
+    if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        return function(**values)
+    return function(**{name: value for name, value in values.items() if name in parameters})

@@ -1,0 +1,143 @@
+"""What a variant is given, and the plan that comes of calling it."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from lab.errors import Fault, unknown
+from lab.model.buffers import Buffer, Data, Role, Storage, whole
+from lab.model.family import Variant
+from lab.model.problem import Problem
+from lab.model.steps import Step
+
+Kind = Literal["cuda", "cpu", "ptx"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a plan is built for. Without a GPU at hand, that is an H100."""
+
+    kind: Kind
+    arch: int = 90
+    multiprocessors: int = 132
+
+
+@dataclass
+class Plan:
+    target: Target
+    block_dim: int | None
+    folder: Path
+    outputs: dict[str, Buffer] = field(default_factory=dict)
+    diagnostics: dict[str, Buffer] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    steps: Sequence[Step] = ()
+    names: set[str] = field(default_factory=set)
+
+    def allocate(self, name: str, shape: Any, dtype: Any, role: Role, data: Data | None = None) -> Buffer:
+        label, copies = name, 1
+        while label in self.names:
+            copies += 1
+            label = f"{name}_{copies}"
+        self.names.add(label)
+        return whole(Storage(label, tuple(int(n) for n in np.atleast_1d(shape)), np.dtype(dtype), role, data))
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+
+class Arguments:
+    """The `a` of a variant. Inputs and outputs are its attributes: arrays as buffers, scalars as they are."""
+
+    def __init__(self, problem: Problem, plan: Plan) -> None:
+        self._plan = plan
+        self._values: dict[str, Any] = dict(problem.scalars)
+        for name, data in problem.inputs.items():
+            role: Role = "inout" if name in problem.outputs else "input"
+            self._values[name] = plan.allocate(name, data.shape, data.array.dtype, role, data)
+        for name, output in problem.outputs.items():
+            if name not in problem.inputs:
+                self._values[name] = plan.allocate(name, output.shape, output.dtype, "output")
+            plan.outputs[name] = self._values[name]
+        vars(self).update(self._values)  # A family's names win over the methods below.
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(unknown("buffer", name, vars(self).get("_values", ())))
+
+    @property
+    def target(self) -> Target:
+        """The device's `kind` (`cuda`, `cpu` or `ptx`), `arch` and number of `multiprocessors`."""
+        return self._plan.target
+
+    @property
+    def block_dim(self) -> int | None:
+        """The value of the `block_dim` axis, if it is set."""
+        return self._plan.block_dim
+
+    def note(self, text: str) -> None:
+        """A remark for the report."""
+        self._plan.note(text)
+
+    def scratch(self, name: str, shape: int | Sequence[int], dtype: Any = np.float32) -> Buffer:
+        """Working memory. It holds poison until the plan writes it."""
+        return self._plan.allocate(name, shape, dtype, "scratch")
+
+    def table(self, name: str, values: Any, dtype: Any = None) -> Buffer:
+        """Constants prepared from the model, outside the timed plan."""
+        array = np.ascontiguousarray(values, dtype)
+        return self._plan.allocate(name, array.shape, array.dtype, "input", Data(array))
+
+    def diagnostic(self, name: str, shape: int | Sequence[int], dtype: Any = np.int32) -> Buffer:
+        """Scratch whose mean, 95th percentile and maximum are reported, and not checked."""
+        self._plan.diagnostics[name] = self.scratch(name, shape, dtype)
+        return self._plan.diagnostics[name]
+
+    def layout(self, note: str, convert: Callable[..., np.ndarray], *inputs: Buffer) -> Buffer:
+        """Another layout of the inputs, made on the host and not timed. `convert` keeps the batch axis first."""
+        sources = [buffer.storage.data for buffer in inputs]
+        arrays = [data.array for data in sources if data and not data.batch_last]
+        if len(arrays) < len(inputs):
+            raise Fault("`layout` converts inputs only, and comes before `batch_last`.")
+        index = next((data.index for data in sources if data and data.index), None)
+        data = Data(np.ascontiguousarray(convert(*arrays)), index)
+        self._plan.note(f"input layout: {note}")
+        return self._plan.allocate(inputs[0].storage.name, data.shape, data.array.dtype, "input", data)
+
+    def batch_last(self, buffer: Buffer) -> Buffer:
+        """A stand-in of the same shape whose first axis is the last in memory, so neighbouring members coalesce."""
+        old = buffer.storage
+        data = old.data and replace(old.data, batch_last=True)
+        if data and data.index is None:
+            data = Data(np.ascontiguousarray(np.moveaxis(data.array, 0, -1)))
+        moved = self._plan.allocate(old.name, (*old.shape[1:], old.shape[0]), old.dtype, old.role, data)
+        view = moved.transpose(-1, *range(moved.ndim - 1))
+        for results in (self._plan.outputs, self._plan.diagnostics):
+            results.update({name: view for name, result in results.items() if result is buffer})
+        self._plan.note("layout: batch index last")
+        return view
+
+    def deliver(self, name: str, view: Buffer | None, note: str) -> None:
+        """Say that output `name` is found in `view` (padded, transposed), or with None that it is not computed."""
+        promised = self._plan.outputs[name]
+        if view is None:
+            del self._plan.outputs[name]
+        elif (view.shape, view.dtype) != (promised.shape, promised.dtype):
+            raise Fault(f"'{name}' is {promised.dtype}{promised.shape}, but the view is {view.dtype}{view.shape}.")
+        else:
+            self._plan.outputs[name] = view
+        self._plan.note(f"'{name}' is not computed: {note}" if view is None else f"output layout: {note}")
+
+
+def make_plan(variant: Variant, problem: Problem, target: Target, block_dim: int | None) -> Plan:
+    plan = Plan(target, block_dim, Path(inspect.getfile(variant.function)).parent)
+    steps = variant.function(Arguments(problem, plan))
+    if not isinstance(steps, list | tuple):
+        raise Fault(f"Variant '{variant.name}' returned {type(steps).__name__}. It must return a list of steps.")
+    if not plan.outputs:
+        raise Fault(f"Variant '{variant.name}' delivers no output, so there is nothing to check.")
+    plan.steps = steps
+    return plan

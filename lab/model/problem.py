@@ -1,0 +1,203 @@
+"""A family at one point of its axes: inputs and the check, as plain data."""
+
+import math
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lab.errors import UsageError, explain
+from lab.model.buffers import Data, Index
+from lab.model.family import Arrays, Batch, Family, axes_of, call_by_name
+from lab.support.cache import digest
+
+INT32_MAX = 2**31 - 1
+_PROBE_ABOVE = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """What an output must hold. Without `expected`, the baseline is the judge.
+
+    `allowance` broadcasts against `expected.array` and is infinite where nobody reads. Without it, floats may be
+    off by `tolerance` times the largest expected magnitude, and integers not at all.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    tolerance: float
+    expected: Data | None = None
+    allowance: np.ndarray | None = None
+
+    @property
+    def key(self) -> str:
+        return digest(self.shape, self.dtype.str, self.tolerance, self.expected and self.expected.key, self.allowance)
+
+
+@dataclass(eq=False)
+class Problem:
+    outputs: dict[str, Output]
+    inputs: dict[str, Data] = field(default_factory=dict)
+    scalars: dict[str, Any] = field(default_factory=dict)
+    items: int | None = None
+    floor_bytes: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def judged_by_baseline(self) -> bool:
+        return any(output.expected is None for output in self.outputs.values())
+
+    @property
+    def key(self) -> str:
+        return digest({name: output.key for name, output in self.outputs.items()})
+
+
+def make_inputs(family: Family, axes: dict[str, Any], seed: int = 0) -> Arrays | Batch:
+    try:
+        made = family.make(np.random.default_rng(seed), **axes)
+    except UsageError:
+        raise
+    except Exception as error:
+        where = ", ".join(f"{name}={value}" for name, value in axes.items())
+        raise UsageError(f"Family '{family.name}' cannot make its inputs ({where}): {explain(error)}") from error
+    if not isinstance(made, Batch | dict):
+        raise UsageError(f"`make` of family '{family.name}' must return a dict of arrays, or a Batch.")
+    return made
+
+
+def problem_at(family: Family, axes: dict[str, Any]) -> Problem:
+    _refuse_by_extrapolation(family, axes)
+    return problem_from(family, make_inputs(family, axes))
+
+
+def problem_from(family: Family, made: Arrays | Batch) -> Problem:
+    batch = made if isinstance(made, Batch) else Batch({}, 0, shared=made)
+    index = _index(batch) if batch.states else None
+    problem = Problem({}, items=index.size if index else None, notes=list(batch.notes))
+    for name, value in batch.states.items():
+        problem.inputs[name] = Data(_frozen(value), index)
+    for name, value in batch.shared.items():
+        if isinstance(value, np.ndarray | list):
+            problem.inputs[name] = Data(_frozen(value))
+        else:
+            problem.scalars[name] = value
+    try:
+        _add_answers(problem, family, batch, index)
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"Family '{family.name}' cannot compute its answer: {explain(error)}") from error
+    sizes = {name: (data.shape, data.array.itemsize) for name, data in problem.inputs.items()}
+    sizes |= {name: (output.shape, output.dtype.itemsize) for name, output in problem.outputs.items()}
+    refuse_oversize(sizes)
+    if family.floor is None:
+        problem.floor_bytes = sum(math.prod(shape) * itemsize for shape, itemsize in sizes.values())
+    return problem
+
+
+def _frozen(value: Any) -> np.ndarray:
+    array = np.ascontiguousarray(value).view()
+    array.flags.writeable = False
+    return array
+
+
+def _index(batch: Batch) -> Index:
+    counts = {len(value) for value in batch.states.values()}
+    if len(counts) != 1:
+        raise UsageError("Every array in a Batch's `states` must have the same first axis.")
+    states = counts.pop()
+    if isinstance(batch.index, int | np.integer):
+        if batch.index < 1:
+            raise UsageError(f"A batch needs at least one member, not {batch.index}.")
+        return Index(int(batch.index), states, batch.sort)
+    given = np.asarray(batch.index, np.int32)
+    if given.ndim != 1 or not given.size or given.min() < 0 or given.max() >= states:
+        raise UsageError(f"A Batch's `index` must be a list of state numbers from 0 to {states - 1}.")
+    return Index(given.size, states, given=given)
+
+
+def _add_answers(problem: Problem, family: Family, batch: Batch, index: Index | None) -> None:
+    values = {**problem.scalars, **{name: data.array for name, data in problem.inputs.items()}}
+    declare = family.reference or family.outputs
+    assert declare is not None
+    answers = {name: np.atleast_1d(value) for name, value in {**call_by_name(declare, values), **batch.answers}.items()}
+    if not answers:
+        raise UsageError(f"Family '{family.name}' names no outputs, so there is nothing to check.")
+    allowances = call_by_name(family.allowance, answers | values) if family.allowance else {}
+    for name, answer in answers.items():
+        if index and len(answer) != index.states:
+            raise UsageError(f"Output '{name}' of family '{family.name}' needs one entry per state.")
+        if name in problem.inputs:
+            dtype = problem.inputs[name].array.dtype
+        elif name in family.dtypes:
+            dtype = np.dtype(family.dtypes[name])
+        else:
+            dtype = np.dtype(np.float32) if answer.dtype.kind == "f" else answer.dtype
+        allowance = np.asarray(allowances[name], np.float64) if name in allowances else None
+        unread = np.broadcast_to(False if allowance is None else np.isinf(allowance), answer.shape)
+        known = family.reference is not None or name in batch.answers
+        if known and np.any(np.isnan(answer) & ~unread):
+            raise UsageError(f"The expected '{name}' holds NaN. Give such elements an infinite allowance.")
+        data = Data(np.ascontiguousarray(answer), index)
+        problem.outputs[name] = Output(data.shape, dtype, family.tolerance, data if known else None, allowance)
+    if family.floor:
+        moved = np.asarray(call_by_name(family.floor, values))
+        problem.floor_bytes = int(moved.mean() * index.size if index else moved.sum())
+
+
+def refuse_oversize(arrays: dict[str, tuple[tuple[int, ...], int]]) -> None:
+    """Refuse arrays, given as shape and item size, that int32 indices or this machine's memory cannot hold."""
+    for name, (shape, itemsize) in arrays.items():
+        if math.prod(shape) > INT32_MAX or math.prod(shape[1:]) * itemsize > INT32_MAX:
+            raise UsageError(f"'{name}' would have shape {shape}, too large for int32 indices. Choose a smaller size.")
+    needed = 2 * sum(math.prod(shape) * itemsize for shape, itemsize in arrays.values())  # The check holds a copy.
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > memory:
+        raise UsageError(
+            f"This size needs {needed / 2**30:.1f} GiB of memory to run and check, and the machine has "
+            f"{memory / 2**30:.1f} GiB. Choose a smaller size."
+        )
+
+
+def shapes_at(family: Family, axes: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], int]]:
+    """Shape and item size of each input array. Empty if `make` refuses this probe."""
+    try:
+        made = make_inputs(family, axes)
+    except UsageError:
+        return {}
+    arrays = made.shared if isinstance(made, Batch) else made
+    shapes = {name: (v.shape, v.itemsize) for name, v in arrays.items() if isinstance(v, np.ndarray)}
+    if isinstance(made, Batch) and made.states:
+        size = _index(made).size
+        shapes |= {name: ((size, *v.shape[1:]), v.itemsize) for name, v in made.states.items()}
+    return shapes
+
+
+def _refuse_by_extrapolation(family: Family, axes: dict[str, Any]) -> None:
+    """`make` allocates whatever it is asked to, so a size far above the defaults is predicted from small ones."""
+    defaults = axes_of(family)
+    grown = {
+        name: value
+        for name, value in axes.items()
+        if type(value) is int and type(defaults[name]) is int and value > max(defaults[name], 1024)
+    }
+    if math.prod(grown.values()) ** 2 < _PROBE_ABOVE:
+        return
+    small = axes | dict.fromkeys(grown, 64)
+    predicted = base = shapes_at(family, small)
+    for axis, value in grown.items():
+        doubled = shapes_at(family, small | {axis: 128})
+        if doubled.keys() != base.keys():
+            return
+        predicted = {
+            name: (
+                tuple(
+                    n + (b - a) * (value - 64) // 64
+                    for n, a, b in zip(shape, base[name][0], doubled[name][0], strict=False)
+                ),
+                itemsize,
+            )
+            for name, (shape, itemsize) in predicted.items()
+        }
+    refuse_oversize(predicted)

@@ -1,0 +1,141 @@
+"""What a run stores. Reports, comparisons and `--resume` read this and nothing else."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from lab.model.counts import Counts
+from lab.model.experiment import Experiment, Point
+from lab.model.program import Figures
+from lab.support.cache import digest
+
+FORMAT = 1
+
+Status = Literal["ok", "wrong", "failed", "skipped"]
+Verdict = Literal["baseline", "faster", "slower", "equivalent", "inconclusive"]
+
+
+class Spread(Struct):
+    """A diagnostic, over the batch."""
+
+    mean: float
+    p95: float
+    most: float
+
+
+class Timing(Struct, omit_defaults=True):
+    """Times of one run of the plan, a sample per round. `against_us` are the baseline's in the same rounds."""
+
+    median_us: float
+    samples_us: list[float]
+    method: str
+    steps_us: dict[str, float] = {}
+    against_us: list[float] = []
+    clocks_mhz: list[int] = []
+    throttled_rounds: int = 0
+
+
+class Speedup(Struct):
+    value: float
+    low: float
+    high: float
+
+
+class Profiled(Struct, omit_defaults=True):
+    """A step under Nsight. Its times never enter a verdict."""
+
+    tool: str
+    step: str
+    kernel: str
+    calls: int
+    metrics: dict[str, float]
+
+
+class Case(Struct, omit_defaults=True):
+    """One variant on one device at one point.
+
+    Of the hashes, `code` covers the kernels, `plan` also their launches and inputs, and `key` all that matters.
+    """
+
+    experiment: str
+    family: str
+    variant: str
+    device: str
+    axes: Point
+    status: Status
+    reason: str = ""
+    error: float | None = None
+    deterministic: bool | None = None
+    key: str = ""
+    plan: str = ""
+    code: str = ""
+    calls_python: bool = False
+    ignores: str = ""
+    carried_over: bool = False
+    timing: Timing | None = None
+    speedup: Speedup | None = None
+    verdict: Verdict | None = None
+    kernels: list[Figures] = []
+    counts: dict[str, Counts] = {}
+    diagnostics: dict[str, Spread] = {}
+    profile: list[Profiled] = []
+    items: int | None = None
+    floor_bytes: int = 0
+    notes: list[str] = []
+    sources: dict[str, int] = {}
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        return self.experiment, self.variant, self.device, repr(sorted(self.axes.items()))
+
+    @property
+    def kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def label(self) -> str:
+        """Also the name of the case's NVTX range."""
+        return ".".join([self.variant, self.kind, *(f"{axis}={value}" for axis, value in self.axes.items())])
+
+    @property
+    def total(self) -> Counts | None:
+        return sum(self.counts.values(), Counts()) if self.counts else None
+
+
+class Hardware(Struct, omit_defaults=True):
+    """A device as it was found. Times are comparable only where `name` is equal."""
+
+    name: str
+    details: dict[str, str] = {}
+    multiprocessors: int | None = None
+    copy_gb_per_s: float | None = None
+    empty_launch_us: float | None = None
+    folder: str = ""
+
+    @property
+    def key(self) -> str:
+        return digest(self.name, self.details)
+
+
+class Results(Struct):
+    format: int = FORMAT
+    created: str = ""
+    command: str = ""
+    complete: bool = False
+    environment: dict[str, str] = {}
+    devices: dict[str, Hardware] = {}
+    experiments: dict[str, Experiment] = {}
+    cases: list[Case] = []
+
+
+CODE_FIGURES = ("ptx_instructions", "sass_instructions", "registers", "spill_bytes")
+
+
+def figure(case: Case, metric: str) -> float | None:
+    """A time, a count or a figure of the compiled code. Over several kernels, registers are the most of any."""
+    if metric == "time":
+        return case.timing.median_us if case.timing else None
+    if metric in CODE_FIGURES:
+        values = [getattr(kernel, metric) for kernel in case.kernels]
+        return None if not values or None in values else max(values) if metric == "registers" else sum(values)
+    return getattr(case.total, metric, None)

@@ -1,0 +1,154 @@
+"""Makes a pack. A worker builds each case, and the parent writes what arrives."""
+
+import functools
+import io
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from lab.errors import Unsupported, UsageError, explain
+from lab.formats import packs
+from lab.formats.packs import Manifest, PackedBinary, PackedCase, PackedData, PackedProblem, PackedProgram, PackedStudy
+from lab.model.buffers import Data
+from lab.model.plan import Target
+from lab.model.problem import Problem
+from lab.model.program import Program
+from lab.runner import supply
+from lab.runner.sweep import studies_of
+from lab.runner.targets import Selection
+from lab.runner.tasks import Options, Task, tasks_of
+from lab.support import environment
+from lab.support.cache import digest
+from lab.support.watch import NOBODY, WATCH
+from lab.support.workers import Job, Workers
+
+_SENT: set[str] = set()
+
+
+@dataclass
+class _Parcel:
+    """One case, and those of the things that it refers to which this worker has not sent yet."""
+
+    number: int
+    case: PackedCase
+    files: dict[str, bytes] = field(default_factory=dict)
+    problems: dict[str, PackedProblem] = field(default_factory=dict)
+    binaries: dict[str, PackedBinary] = field(default_factory=dict)
+
+    def array(self, array: np.ndarray) -> str:
+        name = f"arrays/{digest(array)}.npy"
+        if name not in _SENT:
+            np.save(stream := io.BytesIO(), array, allow_pickle=False)
+            self.files[name] = stream.getvalue()
+        return name
+
+    def data(self, data: Data) -> PackedData:
+        if (index := data.index) is None:
+            return PackedData(self.array(data.array))
+        given = None if index.given is None else self.array(index.given)
+        return PackedData(self.array(data.array), index.size, index.sort, given, data.batch_last)
+
+    def add(self, problem: Problem, program: Program) -> None:
+        outputs = {
+            name: packs.PackedOutput(
+                o.shape,
+                o.dtype.str,
+                o.tolerance,
+                self.data(o.expected),
+                None if o.allowance is None else self.array(o.allowance),
+            )
+            for name, o in problem.outputs.items()
+            if o.expected
+        }
+        packed = PackedProblem(outputs, problem.items, problem.floor_bytes, problem.notes)
+        self.case.problem = digest(packed)
+        self.problems[self.case.problem] = packed
+        for key, binary in program.binaries.items():
+            self.binaries[key] = PackedBinary(binary.symbol, binary.parameters, binary.figures)
+            contents = {"cubin": binary.cubin, "sass": binary.sass.encode(), "ptx": (binary.ptx or "").encode()}
+            self.files |= {f"code/{key}.{suffix}": data for suffix, data in contents.items() if data}
+        storages = [
+            packs.PackedStorage(s.name, s.shape, s.dtype.str, s.role, self.data(s.data) if s.data else None)
+            for s in program.storages.values()
+        ]
+        fields = {name: getattr(program, name) for name in PackedProgram.__struct_fields__}
+        fields.update(storages=storages, binaries=list(program.binaries))
+        self.case.program = PackedProgram(**fields)
+
+
+def _empty_parcel(task: Task, number: int) -> _Parcel:
+    member = task.members[number]
+    return _Parcel(number, PackedCase(task.sized_for, member.variant, packs.without_wave(member.axes)))
+
+
+def _build(task: Task) -> Iterator[_Parcel]:
+    for number, member in enumerate(task.members):
+        if number in task.settled:
+            continue
+        WATCH.cells[0] = NOBODY
+        parcel, problem = _empty_parcel(task, number), supply.problem_of(task, member)
+        try:
+            with WATCH.on(number, task.options.timeout):
+                program = supply.program_of(task, member, problem, Target("cuda", task.options.arch))
+                if program.calls_python:
+                    raise Unsupported(
+                        "It has a Call step, which needs Python and perhaps Warp's runtime. A pack is data."
+                    )
+                problem = supply.answered(supply.family_of(task), problem, member.variant, "cpu", task.options.arch)
+            parcel.add(problem, program)
+        except UsageError:
+            raise
+        except Unsupported as error:
+            parcel.case.skipped = str(error)
+        except (Exception, SystemExit) as error:
+            parcel.case.failed = explain(error)
+        _SENT.update(parcel.files)
+        yield parcel
+
+
+def write_pack(targets: Sequence[str], selection: Selection, arch: int, out: Path) -> Manifest:
+    """Each experiment goes in at its GPU sizes and at its `ptx` sizes, so that counts can be set beside ncu's."""
+    if out.suffix.lower() != ".zip" or out.exists():
+        raise UsageError(f"--out must name a new .zip file, and {out} {'exists' if out.exists() else 'is not one'}.")
+    manifest, files = Manifest(packs.FORMAT, arch, environment.describe()), {}
+
+    def receive(task: Task, study: PackedStudy, parcel: _Parcel) -> None:
+        task.settled[parcel.number] = "ok"
+        files.update(parcel.files)
+        manifest.problems |= parcel.problems
+        manifest.binaries |= parcel.binaries
+        if parcel.case not in study.cases:
+            study.cases.append(parcel.case)
+
+    def blame(task: Task, study: PackedStudy, number: int, cause: str) -> None:
+        parcel = _empty_parcel(task, number)
+        parcel.case.failed = cause
+        receive(task, study, parcel)
+
+    with Workers() as workers:
+        workers.call(supply.vet_arch, arch)
+        jobs = []
+        for study in studies_of(targets, selection, workers):
+            if study.packed:
+                raise UsageError(f"{study.origin} is a pack already.")
+            described = msgspec.structs.replace(study.family, variants=study.experiment.variants)
+            study.experiment.target = [goal for goal in study.experiment.target if goal.variant in described.variants]
+            described.axes = {} if selection.inputs else described.axes
+            manifest.studies.append(packed := PackedStudy(study.experiment, described, []))
+            options = Options(arch=arch, inputs=selection.inputs)
+            for task in (task for kind in ("cuda", "ptx") for task in tasks_of(study, kind, options)):
+                jobs.append(Job(_build, task, *(functools.partial(f, task, packed) for f in (receive, blame))))
+        workers.run(jobs, width=2)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with zipfile.ZipFile(out, "x", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(packs.MANIFEST, msgspec.json.encode(manifest))
+            for name in sorted(files):
+                archive.writestr(name, files[name])
+    except OSError as error:
+        raise UsageError(f"Cannot write {out}: {error.strerror}.") from error
+    return manifest

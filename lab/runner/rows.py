@@ -1,0 +1,59 @@
+"""What goes into a case's row: the hashes that `--resume` and `compare` go by, and its times."""
+
+from pathlib import Path
+from statistics import median
+
+from lab.measure.rounds import Rounds
+from lab.measure.statistics import speedup, verdict
+from lab.model.problem import Problem
+from lab.model.program import Program
+from lab.model.results import Case, Speedup, Timing
+from lab.runner.tasks import Task
+from lab.support.cache import digest
+from lab.support.ranges import safe_name
+
+BASELINE = 0
+
+
+def new_row(task: Task, number: int, problem: Problem, program: Program, baseline: Program | None) -> Case:
+    experiment = task.experiment
+    counted, timed = task.members[number].axes.get("wave", 32), (experiment.cache, experiment.margin)
+    conditions = counted if task.device == "ptx" else (*timed, baseline and baseline.key)
+    kernels = [binary.figures for binary in program.binaries.values()]
+    return task.case(
+        number,
+        "ok",
+        key=digest(program.key, problem.key, task.hardware, conditions),
+        plan=program.key,
+        code=digest([figures.hash for figures in kernels], list(program.host_code))[:12],
+        calls_python=program.calls_python,
+        kernels=kernels,
+        items=problem.items,
+        floor_bytes=problem.floor_bytes,
+        notes=problem.notes + program.notes,
+        sources=program.sources,
+    )
+
+
+def save_code(program: Program, folder: Path) -> None:
+    for binary in program.binaries.values():
+        folder.mkdir(parents=True, exist_ok=True)
+        stem = f"{safe_name(binary.figures.name)}-{binary.figures.hash}"
+        for suffix, text in (("ptx", binary.ptx), ("sass", binary.sass)):
+            if text:
+                (folder / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
+
+
+def add_times(case: Case, number: int, rounds: Rounds, steps: dict[str, float], method: str, margin: float) -> None:
+    """Steps are timed apart from the rounds, so only their shares of the median are kept."""
+    samples, against = rounds.samples[number], rounds.samples.get(BASELINE)
+    scale = median(samples) / (sum(steps.values()) or 1)
+    shares = {name: elapsed * scale for name, elapsed in steps.items()}
+    case.timing = Timing(median(samples), samples, method, shares, [], rounds.clocks_mhz, rounds.throttled)
+    if against is None:
+        case.reason = "No speedup: the baseline has no time."
+    elif number == BASELINE:
+        case.speedup, case.verdict = Speedup(1.0, 1.0, 1.0), "baseline"
+    else:
+        case.speedup, case.timing.against_us = speedup(against, samples), against
+        case.verdict = verdict(case.speedup, margin)

@@ -1,0 +1,1 @@
+"""The cache, worker processes and NVTX. Nothing here knows of kernels."""
