@@ -1,6 +1,7 @@
 """A lab for GPU kernel variants. The names exported here are the whole public Python interface."""
 
-from lab.errors import Unsupported
+from lab.api import check, run
+from lab.errors import Unsupported, UsageError, unknown
 from lab.model.buffers import Buffer
 from lab.model.family import Batch, Family
 from lab.model.plan import Arguments
@@ -20,4 +21,8 @@ __all__ = [
     "Repeat",
     "Step",
     "Unsupported",
+    "UsageError",
+    "check",
+    "run",
+    "unknown",
 ]

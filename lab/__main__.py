@@ -1,4 +1,6 @@
-from lab.commands.cli import main
+"""`python -m lab`."""
+
+from lab.commands import main
 
 if __name__ == "__main__":
     main()

@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lab.devices.probe import why_not
+from lab.devices import why_not
 from lab.nsight import tools
 from tests.support import ROOT
 

@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from lab.build.lower import build
+from lab.devices import device_named
 from lab.measure.check import check
 from lab.model.experiment import Experiment
 from lab.model.family import Variant, axes_of, variants_of
+from lab.model.platform import Gpu
 from lab.model.problem import problem_at
 from lab.model.results import Case, Hardware, Results, Speedup, Timing
-from lab.runner.supply import device_named
 
 ROOT = Path(__file__).parent.parent
 MODELS = ("humanoid", "three_humanoids", "unitree_g1_flat", "leap_hand_cube")
@@ -93,10 +94,10 @@ def lab(folder, *arguments, out="out", status=0, **variables):
 def load(family, variant, device="cpu", block_dim=None, deterministic=False, problem=None, **axes):
     """`variant` is a name, or a function that is not registered."""
     problem = problem or problem_at(family, axes_of(family) | axes)
-    runner = device_named(device, 90)
+    runner = device_named(device, Gpu())
     runner.release()
     chosen = variants_of(family)[variant] if isinstance(variant, str) else Variant("planted", variant, deterministic)
-    return runner.load(build(chosen, problem, runner.target, block_dim)), problem
+    return runner.load(build(chosen, problem, runner.platform, block_dim)), problem
 
 
 def checked(*arguments, **keywords):

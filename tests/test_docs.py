@@ -39,7 +39,7 @@ def test_the_readmes_family_runs(tmp_path):
 
 def test_the_example_experiment_is_valid(tmp_path):
     (tmp_path / "e.toml").write_text(blocks("docs/experiments.md", "toml")[0])
-    assert read_experiment(tmp_path / "e.toml").target
+    assert read_experiment(tmp_path / "e.toml").goals
     assert "warp_vote" in lab(tmp_path, "list", "e.toml").text
 
 

@@ -1,66 +1,79 @@
-"""The regression gate: two result folders in, a Markdown comment out."""
+"""The regression gate: what changed between two result folders, and whether that passes."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from lab.devices import kind_of
 from lab.errors import UsageError
 from lab.measure.statistics import noise
-from lab.model.experiment import point_text
 from lab.model.results import Case, Results, Timing, figure
-from lab.report.words import number, times
 
-# How far the same code's time moves between separate runs. No interval within one run sees this.
-DRIFT = {"cpu": 1.35, "cuda": 1.05}
 _NOISY = 0.25
 _EXACT = ("warp_instructions", "longest_warp", "sectors", "atomics", "launches", "registers", "spill_bytes")
 
 
 @dataclass
-class Comparison:
-    """Each list holds rows of a table: the case, what changed, and its old and new value."""
+class Change:
+    """`what` is `status`, `deterministic`, `time` or a metric. A time has the `scatter` of its samples, if it moved."""
 
+    case: Case
+    what: str
+    old: Any
+    new: Any
+    scatter: float | None = None
+
+
+@dataclass
+class Comparison:
+    """Of the `matched` cases, `compared` are ok in both. A case in `unmatched` has None for the side that lacks it."""
+
+    threshold: float
+    count_threshold: float
     matched: int = 0
-    regressions: list[list[str]] = field(default_factory=list)
-    unchecked: list[list[str]] = field(default_factory=list)
-    noisy: list[list[str]] = field(default_factory=list)
-    improvements: list[list[str]] = field(default_factory=list)
-    changes: list[list[str]] = field(default_factory=list)
-    unmatched: list[list[str]] = field(default_factory=list)
-    identical: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)
+    compared: int = 0
+    regressions: list[Change] = field(default_factory=list)
+    unchecked: list[Change] = field(default_factory=list)
+    noisy: list[Change] = field(default_factory=list)
+    improvements: list[Change] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    unmatched: list[Change] = field(default_factory=list)
+    identical: list[Case] = field(default_factory=list)
+    stale: list[Case] = field(default_factory=list)
+    doubtful: list[Case] = field(default_factory=list)
+    unfinished: list[str] = field(default_factory=list)
+    other_hardware: dict[str, tuple[str, str]] = field(default_factory=dict)
+    other_methods: set[str] = field(default_factory=set)
+    other_architectures: bool = False
+
+    @property
+    def passes(self) -> bool:
+        """A gate that checked less than before, or nothing, is not passed."""
+        checked = self.compared or any(change.new == "ok" for change in self.improvements)
+        return bool(checked) and not (self.regressions or self.unchecked or self.unfinished)
 
 
 def compare(old: Results, new: Results, threshold: float, count_threshold: float) -> Comparison:
-    found = Comparison()
+    """`threshold` is the share by which a time may grow beyond the drift, and `count_threshold` that for counts."""
+    found = Comparison(threshold, count_threshold)
+    found.unfinished = [age for age, results in (("old", old), ("new", new)) if not results.complete]
     before, after = ({_identity(case): case for case in results.cases} for results in (old, new))
+    if not before.keys() & after.keys():
+        raise UsageError("The two folders have no case in common. Run the same targets, devices and axes for both.")
     for identity, case in after.items():
         if (earlier := before.get(identity)) is None:
-            found.unmatched.append([_name(case), "only in new", case.status])
-            if case.status in ("wrong", "failed"):
-                found.regressions.append([_name(case), case.reason[:300], "absent", case.status])
+            found.unmatched.append(Change(case, "status", None, case.status))
+            if case.is_faulty:
+                found.regressions.append(Change(case, "status", "absent", case.status))
             continue
         found.matched += 1
-        if _compare_status(earlier, case, found):
-            if earlier.code == case.code and not case.calls_python:
-                found.identical.append(_name(case))
-            if [k.arch for k in earlier.kernels[:1]] == [k.arch for k in case.kernels[:1]] or not (
-                earlier.kernels and case.kernels
-            ):
-                _compare_exactly(earlier, case, count_threshold, found)
-            else:
-                found.remarks.append("Counts and registers for different architectures are not compared.")
-            machines = old.devices[earlier.device].name, new.devices[case.device].name
-            if earlier.timing and case.timing and machines[0] != machines[1]:
-                found.remarks.append(
-                    f"Times on {case.device} are not compared: the hardware differs ({' against '.join(machines)})."
-                )
-            elif earlier.timing and case.timing:
-                _compare_times(earlier, case, earlier.timing, case.timing, threshold, found)
-    found.unmatched += [[_name(case), "only in old", case.status] for key, case in before.items() if key not in after]
-    if not found.matched:
-        raise UsageError("The two folders have no case in common. Run the same targets, devices and axes for both.")
-    found.remarks += [f"The {age} run did not finish." for age, r in (("old", old), ("new", new)) if not r.complete]
+        _compare_status(earlier, case, found)
+        if case.carried_over:
+            found.stale.append(case)
+        elif earlier.status == case.status == "ok":
+            _compare_figures(earlier, case, (old.devices[earlier.device].name, new.devices[case.device].name), found)
+    found.unmatched += [Change(case, "status", case.status, None) for key, case in before.items() if key not in after]
     return found
 
 
@@ -69,56 +82,67 @@ def _identity(case: Case) -> tuple[str, ...]:
     return experiment, variant, device.removesuffix(":0"), axes
 
 
-def _name(case: Case) -> str:
-    return f"{case.experiment} {case.variant} on {case.device} ({point_text(case.axes)})".removesuffix(" ()")
-
-
-def _compare_status(old: Case, new: Case, found: Comparison) -> bool:
-    """Whether both are ok, so that there are figures to compare."""
-    row = [_name(new), new.reason[:300] or "status", old.status, new.status]
-    if new.status in ("wrong", "failed"):
-        (found.changes if old.status in ("wrong", "failed") else found.regressions).append(row)
+def _compare_status(old: Case, new: Case, found: Comparison) -> None:
+    status = Change(new, "status", old.status, new.status)
+    determinism = Change(new, "deterministic", old.deterministic, new.deterministic)
+    if new.is_faulty:
+        (found.changes if old.is_faulty else found.regressions).append(status)
     elif new.status != old.status:
-        (found.improvements if new.status == "ok" else found.unchecked).append(row)
+        (found.improvements if new.status == "ok" else found.unchecked).append(status)
     elif old.deterministic is not False and new.deterministic is False:
-        found.regressions.append(
-            [_name(new), "newly non-deterministic", "deterministic" if old.deterministic else "untested", "not"]
-        )
+        found.regressions.append(determinism)
     elif old.deterministic is False and new.deterministic:
-        found.improvements.append([_name(new), "newly deterministic", "not", "deterministic"])
-    return old.status == new.status == "ok"
+        found.improvements.append(determinism)
 
 
-def _compare_exactly(old: Case, new: Case, threshold: float, found: Comparison) -> None:
-    for metric in _EXACT:
-        a, b = figure(old, metric), figure(new, metric)
-        if a is not None and b is not None and a != b:
-            kind = (
-                found.regressions
-                if b > a * (1 + threshold)
-                else found.improvements
-                if a > b * (1 + threshold)
-                else found.changes
-            )
-            kind.append(
-                [_name(new), metric.replace("_", " ") + (f", {times(b / a)}" if a else ""), number(a), number(b)]
-            )
-
-
-def _compare_times(old: Case, new: Case, before: Timing, after: Timing, threshold: float, found: Comparison) -> None:
-    """Disturbances only add time, so a slowdown must show in the quickest samples, and not just in the median."""
-    if new.kind == "cuda" and before.method != after.method:
-        found.remarks.append(f"Some times on {new.device} are not compared: they were taken by different methods.")
+def _compare_figures(old: Case, new: Case, machines: tuple[str, str], found: Comparison) -> None:
+    found.compared += 1
+    if new.doubt:
+        found.doubtful.append(new)
+    if old.code == new.code and not new.calls_python:
+        found.identical.append(new)
+    if old.kernels and new.kernels and old.kernels[0].arch != new.kernels[0].arch:
+        found.other_architectures = True
+    else:
+        _compare_exactly(old, new, found)
+    if not (old.timing and new.timing):
         return
+    if machines[0] != machines[1]:
+        found.other_hardware[new.device] = machines
+    elif kind_of(new.device).on_gpu and _method(old.timing) != _method(new.timing):
+        found.other_methods.add(new.device)
+    else:
+        _compare_times(old, new, old.timing, new.timing, found)
+
+
+def _method(timing: Timing) -> str:
+    """Stored results may leave unsaid that a graph's host time is hidden."""
+    return timing.method.replace(" (host time hidden)", "")
+
+
+def _compare_exactly(old: Case, new: Case, found: Comparison) -> None:
+    limit = 1 + found.count_threshold
+    for metric in _EXACT:
+        before, after = figure(old, metric), figure(new, metric)
+        if before is None or after is None or before == after:
+            continue
+        change = Change(new, metric, before, after)
+        if after > before * limit:
+            found.regressions.append(change)
+        else:
+            (found.improvements if before > after * limit else found.changes).append(change)
+
+
+def _compare_times(old: Case, new: Case, before: Timing, after: Timing, found: Comparison) -> None:
+    """Disturbances only add time, so a slowdown must show in the quickest samples, and not just in the median."""
     quick = float(np.percentile(after.samples_us, 10) / np.percentile(before.samples_us, 10))
-    typical, limit = after.median_us / before.median_us, (1 + threshold) * DRIFT[new.kind]
-    row = [_name(new), f"time, {times(typical)}", f"{number(before.median_us)} µs", f"{number(after.median_us)} µs"]
+    typical, limit = after.median_us / before.median_us, (1 + found.threshold) * kind_of(new.device).drift
     unchanged = old.plan == new.plan and not new.calls_python
     scatter = max(noise(before.samples_us), noise(after.samples_us))
+    change = Change(new, "time", before.median_us, after.median_us, None if unchanged else scatter)
     if not unchanged and quick > limit:
-        found.regressions.append(row)
+        found.regressions.append(change)
     elif not unchanged and max(quick, typical) < 1 / limit:
-        found.improvements.append(row)
+        found.improvements.append(change)
     elif scatter > _NOISY or max(typical, 1 / typical) > limit:
-        cause = "the plan is identical" if unchanged else f"samples scatter by {scatter:.0%}"
-        found.noisy.append([row[0], f"{row[1]}; {cause}", *row[2:]])
+        found.noisy.append(change)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
+from lab.devices import kind_of
+from lab.devices.base import Kind
 from lab.model.experiment import Experiment, Point, Value, point_text, value_text
 from lab.model.results import Case, Hardware, Results
 
@@ -21,8 +23,8 @@ class Sheet:
     cases: list[Case]
 
     @property
-    def kind(self) -> str:
-        return self.device.partition(":")[0]
+    def kind(self) -> Kind:
+        return kind_of(self.device)
 
     @property
     def title(self) -> str:
@@ -121,10 +123,20 @@ class Sheet:
 
 
 def sheets_of(results: Results, experiment: Experiment) -> list[Sheet]:
-    """GPUs first, and `ptx` last."""
+    """One for each device, the best evidence first."""
     cases: dict[str, list[Case]] = {}
     for case in results.cases:
         if case.experiment == experiment.name:
             cases.setdefault(case.device, []).append(case)
     sheets = [Sheet(experiment, device, results.devices[device], own) for device, own in cases.items()]
-    return sorted(sheets, key=lambda sheet: ("cuda", "cpu", "ptx").index(sheet.kind))
+    return sorted(sheets, key=lambda sheet: sheet.kind.rank)
+
+
+def everywhere(sheets: Sequence[Sheet], contender: str) -> list[Case]:
+    """A contender's cases on every device."""
+    return [case for sheet in sheets for case in sheet.of(contender)]
+
+
+def counted_sheet(sheets: Sequence[Sheet]) -> Sheet | None:
+    """The first that has counts."""
+    return next((sheet for sheet in sheets if sheet.kind.counts), None)

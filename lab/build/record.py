@@ -3,66 +3,113 @@
 import contextlib
 import copy
 import ctypes
+import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import warp as wp
 from warp._src import codegen, context, types
 
+from lab.build import disguise
 from lab.errors import Fault, Unsupported
+from lab.frontends.warp import kernels
 from lab.frontends.warp.arguments import element_of
-from lab.model.buffers import Buffer, Data
+from lab.model.buffers import Buffer, Data, Storage
 from lab.model.plan import Plan
 from lab.model.steps import Copy, Fill, Launch, Record, Step
+from lab.support.witness import is_users
 
 _NATIVE_UTILITIES = (
     *("array_sum", "array_inner", "array_scan", "radix_sort_pairs", "segmented_sort_pairs", "runlength_encode"),
 )
-_RUNTIME_OBJECTS = ("Mesh", "Bvh", "HashGrid", "Volume")
+_RUNTIME_OBJECTS = ("Mesh", "Bvh", "HashGrid", "Volume", "Texture1D", "Texture2D", "Texture3D")
+_RUNTIME_METHODS = ("__init__", "build", "rebuild", "refit", "reserve")
 _GRAPH_FUNCTIONS = ("capture_begin", "capture_launch", "capture_if", "capture_while")
 _LAUNCH_SIGNATURE = inspect.signature(wp.launch)
-_UNSTEADY: list[Callable[..., Any]] = []  # Later calls of these look steady, but what the first computed is missing.
+_LOWEST_ADDRESS = 1 << 20
+# Later calls of these may look steady, but what the first ones did is missing from them.
+_KEEP_STATE: list[tuple[Callable[..., Any], str]] = []
 
 
 def record(step: Record, plan: Plan) -> list[Step]:
-    """Records the second call, since many functions allocate their workspace in the first."""
-    first = _record_once(step, Plan(plan.target, plan.block_dim, plan.folder))
-    steps = _record_once(step, plan)
-    work = [sum(not isinstance(each, Fill) for each in call) for call in (first, steps)]
-    if work[0] != work[1] or step.function in _UNSTEADY:
-        _UNSTEADY.append(step.function)
-        raise Unsupported("It cannot be recorded: its first call launches other kernels than its second. Use Call.")
-    return steps
+    """The steps of the second call, since many functions allocate their workspace in the first. A third must agree."""
+    first, second, third = (_record_once(step, each) for each in (_blank(plan), plan, _blank(plan)))
+    if _launches(first) != _launches(second):
+        _KEEP_STATE.append((step.function, "its first call launches other kernels, or other values, than its second"))
+    elif _outline(second, contents=True) != _outline(third, contents=True):
+        _KEEP_STATE.append((step.function, "its third call has other steps, arrays or values than its second"))
+    for function, sign in _KEEP_STATE:
+        if function == step.function:
+            raise Unsupported(f"It cannot be recorded, because it keeps state between calls: {sign}. Use Call.")
+    if not plan.platform.on_host:
+        plan.doubts += [doubt for doubt in disguise.early_doubts() if doubt not in plan.doubts]
+    return second
+
+
+def _blank(plan: Plan) -> Plan:
+    return Plan(plan.platform, plan.block_dim, plan.folder)
+
+
+def _launches(steps: list[Step]) -> Any:
+    return _outline([step for step in steps if not isinstance(step, Fill)], contents=False)
+
+
+def _outline(value: Any, contents: bool, numbers: dict[Storage, int] | None = None) -> Any:
+    """What must agree between two calls. Arrays go by their order of use and, with `contents`, by what they hold."""
+    numbers = {} if numbers is None else numbers
+    match value:
+        case Buffer(storage):
+            held = storage.data.key if contents and storage.data else None
+            return numbers.setdefault(storage, len(numbers)), held, value.shape, value.strides, value.offset
+        case Launch() | Fill() | Copy():
+            return _outline(vars(value), contents, numbers)
+        case dict():
+            return _outline(list(value.values()), contents, numbers)
+        case list() | tuple():
+            return [_outline(member, contents, numbers) for member in value]
+        case wp.Kernel():
+            return kernels.isolate(value, ()).kernel.module.get_module_hash()
+        case np.ndarray():
+            return value.tobytes()
+        case ctypes.Array() | ctypes.Structure():
+            return bytes(value)
+    return repr(value)
 
 
 def _record_once(step: Record, plan: Plan) -> list[Step]:
-    recorder = _Recorder(plan, getattr(step.function, "__name__", "the function"))
+    recorder = _Recorder(plan, step.function)
     annotations = [p.annotation for p in inspect.signature(step.function).parameters.values()]
     arguments = [
         recorder.stand_in(value, annotations[i] if i < len(annotations) else None) for i, value in enumerate(step.args)
     ]
-    with recorder.intercepting(step.function):
+    with recorder.intercepting():
         step.function(*arguments)
     if recorder.refusal:  # The function may have caught the exception itself.
         raise Unsupported(recorder.refusal)
     return [replace(s, any_block=step.any_block) if isinstance(s, Launch) else s for s in recorder.steps]
 
 
+def _runtime_classes() -> tuple[type, ...]:
+    return tuple(getattr(wp, name) for name in _RUNTIME_OBJECTS)
+
+
 class _Recorder:
     """Nothing runs. Arrays are told apart by address, so slices and views find the allocation that they are in."""
 
-    def __init__(self, plan: Plan, name: str) -> None:
-        self.plan, self.name = plan, name
+    def __init__(self, plan: Plan, function: Callable[..., Any]) -> None:
+        self.plan, self.function, self.name = plan, function, getattr(function, "__name__", "the function")
         self.steps: list[Step] = []
         self.refusal: str | None = None
         self.regions: list[tuple[int, int, Buffer]] = []
         self.allocations: list[Any] = []
         self.alive: list[Any] = []  # A freed array's address could be given to another.
+        self.handles: dict[int | None, str] | None = None
+        own = getattr(function, "__module__", None)
+        self.importers = [module for name, module in list(sys.modules.items()) if name == own or is_users(module)]
         self.read_back = wp.array.numpy
 
     def stand_in(self, value: Any, annotation: Any = None) -> Any:
@@ -109,6 +156,8 @@ class _Recorder:
             extent += types.type_size_in_bytes(root.dtype) - 1
             with self.unpatched():
                 raw = wp.array(ptr=root.ptr, dtype=wp.uint8, shape=(extent,), device=root.device).numpy().copy()
+            if root.dtype == wp.uint64:
+                self.refuse_handles(raw.view(np.uint64))
             buffer = self.plan.allocate(label, raw.shape, raw.dtype, "inout", Data(raw))
         self.alive.append(root)
         self.regions.append((root.ptr, root.ptr + buffer.storage.nbytes, buffer))
@@ -117,11 +166,26 @@ class _Recorder:
     def argument(self, value: Any, label: str) -> Any:
         if isinstance(value, codegen.StructInstance):
             return {field: self.argument(getattr(value, field), field) for field in value._cls.vars}
+        if isinstance(value, int | np.integer | wp.uint64) and int(value) >= _LOWEST_ADDRESS:
+            self.refuse_handles([int(value)])
+        if isinstance(value, _runtime_classes()):
+            self.refuse_handles([vars(value)["id"]])
         if isinstance(value, np.ndarray) and value.size > 16:
             self.refuse(f"passes a NumPy array as '{label}'")
         if isinstance(value, ctypes.Array | ctypes.Structure):  # Warp takes a vector's value at the launch.
             return type(value).from_buffer_copy(value)
         return self.buffer(value, label) if types.is_array(value) else copy.copy(value)
+
+    def refuse_handles(self, numbers: Any) -> None:
+        """Kernels get a mesh or a hash grid as its `id`: an address in Warp's own memory, which no plan holds."""
+        if self.handles is None:
+            classes = _runtime_classes()
+            self.handles = {
+                vars(v).get("id"): type(v).__name__ for v in gc.get_objects() if issubclass(type(v), classes)
+            }
+        for handle, name in self.handles.items():
+            if handle and handle in numbers:
+                self.refuse(f"uses a wp.{name}, which lives in Warp's runtime")
 
     def refuse(self, reason: str) -> Any:
         self.refusal = f"'{self.name}' cannot be recorded: it {reason}. Use Call to check and time it as it is."
@@ -178,8 +242,7 @@ class _Recorder:
             self._patch()
 
     @contextlib.contextmanager
-    def intercepting(self, function: Callable[..., Any]) -> Iterator[None]:
-        self.function = function
+    def intercepting(self) -> Iterator[None]:
         self._patch()
         try:
             yield
@@ -187,7 +250,7 @@ class _Recorder:
             self.patches.close()
 
     def _patch(self) -> None:
-        allocate, upload, host = wp.array._init_new, wp.array._init_from_data, wp.get_device("cpu")
+        allocate, upload = wp.array._init_new, wp.array._init_from_data
 
         def allocating(array: Any, *args: Any) -> None:
             allocate(array, *args)
@@ -213,16 +276,17 @@ class _Recorder:
             (wp.array, "_init_from_data", uploading),
             *((wp.array, name, property(refusing(f"hands an array to another library ({name})")))
               for name in ("__array_interface__", "__cuda_array_interface__", "__dlpack__")),
-            (context.runtime, "get_device", lambda *_, **__: host),
+            *disguise.patches_for(self.plan),
+            (wp.Stream, "__init__", refusing("makes a stream, and a plan has only one")),
             (context.Module, "load", refusing("launches a kernel other than through `wp.launch`")),
             *((wp.utils, name, refusing(f"calls wp.utils.{name}, which is native code")) for name in _NATIVE_UTILITIES),
-            *((wp, name, refusing(f"builds a wp.{name}, which lives in Warp's runtime")) for name in _RUNTIME_OBJECTS),
+            *((kind, name, refusing(f"builds a wp.{kind.__name__}, which lives in Warp's runtime"))
+              for kind in _runtime_classes() for name in _RUNTIME_METHODS if hasattr(kind, name)),
             *((wp, name, refusing(f"controls a graph itself (wp.{name})")) for name in _GRAPH_FUNCTIONS),
         ]  # fmt: skip
-        # `from warp import launch` has bound the originals in the function's own module.
+        # `from warp import launch` has bound the originals in the modules that wrote it.
         swaps = {id(getattr(owner, name)): new for owner, name, new in replacements if owner in (wp, wp.utils)}
-        home = sys.modules.get(getattr(self.function, "__module__", ""))
-        replacements += [(home, n, swaps[id(v)]) for n, v in (vars(home) if home else {}).items() if id(v) in swaps]
+        for module in self.importers:
+            replacements += [(module, name, swaps[id(v)]) for name, v in vars(module).items() if id(v) in swaps]
         self.patches = contextlib.ExitStack()
-        for owner, name, new in replacements:
-            self.patches.enter_context(mock.patch.object(owner, name, new))
+        self.patches.enter_context(disguise.patched(replacements))

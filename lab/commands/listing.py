@@ -1,45 +1,51 @@
 """`list`: what there is to run, and what it can run on."""
 
-from lab.devices.probe import KINDS, installed, why_not
-from lab.formats.experiments import read_experiment
-from lab.nsight import tools
-from lab.report.document import Block, Table
-from lab.runner import catalog
+from typing import Annotated
 
-_GIVES = {"cuda": "check, GPU time, Nsight", "cpu": "check, host time", "ptx": "check, counts, order dependence"}
+from typer import Argument
+
+from lab.report.document import Table
 
 
-def overview() -> list[Block]:
+def list_(
+    targets: Annotated[list[str] | None, Argument(metavar="[TARGET]...", help="Show these targets' axes.")] = None,
+) -> None:
+    """Show families, variants and experiments, and which devices and profilers are usable."""
+    from lab.report.terminal import make_console, show
+
+    show([_contents(targets)] if targets else [*_built_in(), _usable()], make_console())
+
+
+def _built_in() -> list[Table]:
+    from lab.formats.experiments import read_experiment
+    from lab.runner import catalog
+
     families = [[name, ", ".join(catalog.builtin_variants(name))] for name in catalog.builtin_families()]
     experiments = [[name, read_experiment(path).question] for name, path in catalog.builtin_experiments().items()]
-    usable = [[kind, _GIVES[kind], f"no: {reason}" if (reason := why_not(kind)) else "yes"] for kind in KINDS]
+    return [Table(["family", "variants"], families), Table(["experiment", "question"], experiments)]
+
+
+def _usable() -> Table:
+    from lab.devices import kinds, passed_over, why_not
+    from lab.nsight import tools
+    from lab.support.environment import installed
+
+    rows = [[name, kind.gives, f"no: {why}" if (why := why_not(name)) else "yes"] for name, kind in kinds().items()]
     for tool, gives in (("nsys", "calls and time per kernel"), ("ncu", "hardware counters")):
-        needs_gpu = "imports only: profiling needs a GPU" if tool == "ncu" and why_not("cuda") else "yes"
-        usable.append([tool, gives, needs_gpu if tools.find(tool) else f"no: it is not on PATH. {tools.REMEDY}"])
-    usable.append(
-        ["peers", "the mjwarp variants", "yes" if installed("mujoco_warp") else "no: install the extra `peers`."]
-    )
-    return [
-        Table(["family", "variants"], families),
-        Table(["experiment", "question"], experiments),
-        Table(["device or tool", "gives", "usable"], usable),
-    ]
+        found = "imports only: profiling needs a GPU" if tool == "ncu" and passed_over() else "yes"
+        rows.append([tool, gives, found if tools.find(tool) else f"no: it is not on PATH. {tools.REMEDY}"])
+    peers = "yes" if installed("mujoco_warp") else "no: install the extra `peers`."
+    return Table(["device or tool", "gives", "usable"], [*rows, ["peers", "the mjwarp variants", peers]])
 
 
-def contents(targets: list[str]) -> list[Block]:
-    from lab.runner.sweep import studies_of
+def _contents(targets: list[str]) -> Table:
+    from lab.runner.session import executor_for, studies_of
     from lab.runner.targets import Selection
-    from lab.support.workers import Workers
 
-    with Workers() as workers:
-        studies = studies_of(targets, Selection(), workers)
-    rows = [
-        [
-            s.experiment.name,
-            s.family.name,
-            ", ".join(s.family.variants),
-            ", ".join(f"{a}={v}" for a, v in s.defaults.items()),
-        ]
-        for s in studies
-    ]
-    return [Table(["experiment", "family", "variants", "axes and their defaults"], rows)]
+    with executor_for(targets) as executor:
+        studies = studies_of(targets, Selection(), executor)
+    rows = []
+    for study in studies:
+        axes = ", ".join(f"{axis}={value}" for axis, value in study.defaults.items())
+        rows.append([study.experiment.name, study.family.name, ", ".join(study.family.variants), axes])
+    return Table(["experiment", "family", "variants", "axes and their defaults"], rows)

@@ -1,1 +1,60 @@
-"""Devices run programs: `cuda` on a GPU, `cpu` on the host, and `ptx` in lockstep on the host."""
+"""Devices run programs. Each module here that defines `KIND` is one, and nothing else needs to know its name.
+
+Such a module imports its heavy packages only when the device is opened.
+"""
+
+import functools
+import importlib
+import pkgutil
+import re
+from collections.abc import Sequence
+
+from lab.devices.base import Device, Kind
+from lab.errors import UsageError, unknown
+from lab.model.platform import Gpu
+
+
+@functools.cache
+def kinds() -> dict[str, Kind]:
+    """Every kind of device by name, the best evidence first."""
+    modules = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+    found = [module.KIND for module in modules if hasattr(module, "KIND")]
+    return {kind.name: kind for kind in sorted(found, key=lambda kind: kind.rank)}
+
+
+def kind_of(label: str) -> Kind:
+    """The kind of a label such as `cuda:1`."""
+    name = label.partition(":")[0]
+    if name not in kinds():
+        raise UsageError(unknown("device", label, kinds()))
+    return kinds()[name]
+
+
+def why_not(label: str) -> str | None:
+    """What keeps a device from being used, with the remedy."""
+    return kind_of(label).why_not(label.partition(":")[2])
+
+
+def choose(requested: Sequence[str]) -> list[str]:
+    """The devices asked for, all usable. By default, the best one that gives times, and those that count."""
+    labels = list(dict.fromkeys(label.lower() for label in requested))
+    for label in labels:
+        if ":" in label and not re.fullmatch(kind_of(label).choices, label.partition(":")[2]):
+            raise UsageError(unknown("device", label, kinds()))
+        if reason := why_not(label):
+            raise UsageError(f"Cannot use --device {label}. {reason}")
+    if labels:
+        return labels
+    usable = [kind for kind in kinds().values() if not why_not(kind.name)]
+    return [kind.name for kind in usable if kind.times][:1] + [kind.name for kind in usable if kind.counts]
+
+
+def passed_over() -> dict[str, str]:
+    """The GPUs that the default choice cannot use, each with the reason."""
+    return {name: reason for name, kind in kinds().items() if kind.on_gpu and (reason := why_not(name))}
+
+
+@functools.cache
+def device_named(label: str, gpu: Gpu) -> Device:
+    """The device, opened once in each process. One that is not a GPU itself stands in for `gpu`."""
+    return kind_of(label).open(label.partition(":")[2], gpu)

@@ -1,13 +1,14 @@
 """What the check and the timer need of a device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lab.model.buffers import Storage
-from lab.model.plan import Target
+from lab.model.counts import Counts
+from lab.model.platform import Gpu, Platform
 from lab.model.program import Leaf, Program, View, unroll
 from lab.model.results import Hardware
 from lab.support.ranges import annotate
@@ -17,12 +18,40 @@ GUARD = 0xC3
 
 
 @dataclass(frozen=True)
+class Kind:
+    """What a sort of device can do. `open` and `why_not` get what follows the colon of a label, matching `choices`.
+
+    A device that `times` has a `drift`: how far the same code's time moves between runs, which no interval within
+    one run sees. One that `counts` executes GPU code without a GPU. Lower `rank` is better evidence.
+    """
+
+    name: str
+    gives: str
+    rank: int
+    open: Callable[[str, Gpu], "Device"]
+    why_not: Callable[[str], str | None] = lambda choice: None
+    choices: str = "(?!)"
+    on_gpu: bool = False
+    on_host: bool = False
+    times: bool = False
+    counts: bool = False
+    drift: float = 1.0
+
+    def platform(self, gpu: Gpu) -> Platform:
+        """What plans for this kind are built for."""
+        return Platform(self.name, gpu, self.on_host, simulated=not (self.on_gpu or self.on_host))
+
+
+@dataclass(frozen=True)
 class Sampler:
-    """`take` returns the time of one run of the plan in microseconds, and `steps` that of each step."""
+    """`take` returns the time of one run of the plan in microseconds, and `steps` that of each step.
+
+    `method` says how, and is asked afterwards, since some of it shows only in the taking.
+    """
 
     take: Callable[[], float]
     steps: Callable[[], dict[str, float]]
-    method: str
+    method: Callable[[], str]
 
 
 class Loaded(ABC):
@@ -34,6 +63,7 @@ class Loaded(ABC):
     def __init__(self, program: Program) -> None:
         self.program = program
         self.trace: list[Leaf] = []
+        self.counts: dict[int, dict[str, Counts]] = {}  # By width of the wave, and step.
 
     @abstractmethod
     def write(self, storage: Storage, contents: np.ndarray) -> None:
@@ -44,7 +74,8 @@ class Loaded(ABC):
         """A storage's bytes, valid until the next run."""
 
     @abstractmethod
-    def execute(self, op: Leaf) -> None: ...
+    def execute(self, op: Leaf) -> None:
+        """Run one step to its end."""
 
     def overrun(self) -> str | None:
         """A storage whose surroundings were written to."""
@@ -55,6 +86,7 @@ class Loaded(ABC):
         raise NotImplementedError
 
     def reset(self, trial: int, inputs: bool = False) -> None:
+        """Poison outputs and scratch for this trial, and restore in-place buffers, or all `inputs`."""
         for storage in self.program.storages.values():
             if storage.data is None:
                 self.write(storage, poison(storage.dtype, trial))
@@ -62,33 +94,37 @@ class Loaded(ABC):
                 self.write(storage, storage.data.spread())
 
     def run(self) -> None:
+        """Run the plan once, and keep in `trace` the steps that it took."""
         self.trace = []
-        for op in self.steps():
+        for op in unroll(self.program.ops, self._is_set):
             with annotate(op.name):
                 self.execute(op)
             self.trace.append(op)
-
-    def steps(self) -> Iterator[Leaf]:
-        return unroll(self.program.ops, self._is_set)
 
     def _is_set(self, flag: View) -> bool:
         dtype = np.dtype(flag.dtype)
         return bool(self.read(flag.storage, flag.offset, dtype.itemsize).view(dtype)[0])
 
     def result(self, view: View) -> np.ndarray:
+        """The contents of a view, valid until the next run."""
         if 0 in view.shape:
             return np.empty(view.shape, view.dtype)
         return np.ndarray(view.shape, view.dtype, self.read(view.storage), view.offset, view.strides)
 
 
 class Device(ABC):
-    target: Target
+    """With a `fingerprint`, the device's outcomes depend on the program and on that alone, and can be cached."""
+
+    platform: Platform
+    fingerprint: str | None = None
 
     @abstractmethod
-    def load(self, program: Program) -> Loaded: ...
+    def load(self, program: Program) -> Loaded:
+        """Give a program its memory."""
 
     @abstractmethod
-    def hardware(self) -> Hardware: ...
+    def hardware(self) -> Hardware:
+        """The device as the results describe it."""
 
     def release(self) -> None:  # noqa: B027
         """Free the memory of all that was loaded."""

@@ -6,19 +6,17 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median
+from typing import Any
 
 import numpy as np
-import warp as wp
-from warp._src import context
 
-from lab.devices.base import GUARD, GUARD_BYTES, Device, Loaded, Sampler, assign
+from lab.devices.base import GUARD, GUARD_BYTES, Device, Kind, Loaded, Sampler, assign
 from lab.errors import Fault
-from lab.frontends.warp import kernels as warp_kernels
 from lab.model.buffers import Storage
-from lab.model.plan import Target
+from lab.model.platform import Gpu
 from lab.model.program import CopyOp, FillOp, KernelOp, Leaf, Program, View, leaves
 from lab.model.results import Hardware
-from lab.support.environment import processor
+from lab.support.environment import installed, processor
 
 _SAMPLE_NS = 1_000_000
 
@@ -26,10 +24,10 @@ _SAMPLE_NS = 1_000_000
 class Cpu(Device):
     """Variants share equal buffers, because where a buffer happens to lie can change a time by several percent."""
 
-    target = Target("cpu")
+    def __init__(self, gpu: Gpu) -> None:
+        from lab.frontends.warp import modules
 
-    def __init__(self) -> None:
-        warp_kernels.start()
+        self.platform, self.warp = KIND.platform(gpu), modules.start()
         self.pool: dict[str, np.ndarray] = {}
 
     def load(self, program: Program) -> Loaded:
@@ -37,19 +35,19 @@ class Cpu(Device):
             if storage.key not in self.pool:
                 raw = np.full(storage.nbytes + 3 * GUARD_BYTES, GUARD, np.uint8)
                 self.pool[storage.key] = raw[-raw.ctypes.data % GUARD_BYTES :][: storage.nbytes + 2 * GUARD_BYTES]
-        return _OnHost(program, {name: self.pool[storage.key] for name, storage in program.storages.items()})
+        return _OnHost(program, self.warp, {name: self.pool[storage.key] for name, storage in program.storages.items()})
 
     def release(self) -> None:
         self.pool.clear()
 
     def hardware(self) -> Hardware:
-        return Hardware(processor(), {"threads": "1", "Warp": wp.config.version})
+        return Hardware(processor(), {"threads": "1", "Warp": self.warp.config.version})
 
 
 class _OnHost(Loaded):
-    def __init__(self, program: Program, guarded: dict[str, np.ndarray]) -> None:
+    def __init__(self, program: Program, warp: Any, guarded: dict[str, np.ndarray]) -> None:
         super().__init__(program)
-        self.guarded = guarded
+        self.warp, self.guarded = warp, guarded
         self.memory = {name: block[GUARD_BYTES:-GUARD_BYTES] for name, block in guarded.items()}
         self.addresses = {name: block.ctypes.data + GUARD_BYTES for name, block in guarded.items()}
         self.calls = {id(op): self._bind(op) for op in leaves(program.ops)}
@@ -61,9 +59,9 @@ class _OnHost(Loaded):
         return self.memory[name][offset:][:size]
 
     def execute(self, op: Leaf) -> None:
-        with wp.ScopedDevice("cpu"):
+        with self.warp.ScopedDevice("cpu"):
             self.calls[id(op)]()
-        if message := context.runtime.core.wp_take_cpu_block_error():
+        if message := self.warp.get_device("cpu").runtime.core.wp_take_cpu_block_error():
             raise Fault(f"Kernel '{op.name}': {message.decode()}")
 
     def overrun(self) -> str | None:
@@ -107,14 +105,14 @@ class _OnHost(Loaded):
             return time.perf_counter_ns() - start
 
         def take() -> float:
-            with wp.ScopedDevice("cpu"):
+            with self.warp.ScopedDevice("cpu"):
                 first = once()  # The variant before this one has had the caches, so a short run is not counted.
                 times = [once() for _ in range(runs)] if runs else [first]
             return sum(times) / len(times) / 1e3
 
         def steps() -> dict[str, float]:
             rounds: list[dict[str, float]] = [defaultdict(float) for _ in range(min(3 + 2 * runs, 25))]
-            with wp.ScopedDevice("cpu"):
+            with self.warp.ScopedDevice("cpu"):
                 for times in rounds:
                     prepare()
                     for op, call in zip(self.trace, straight, strict=True):
@@ -123,8 +121,17 @@ class _OnHost(Loaded):
                         times[op.name] += (time.perf_counter_ns() - start) / 1e3
             return {name: median(times[name] for times in rounds) for name in rounds[0]}
 
-        with wp.ScopedDevice("cpu"):
+        with self.warp.ScopedDevice("cpu"):
             elapsed = max(once(), 500)
         runs = 0 if elapsed > 5 * _SAMPLE_NS else max(_SAMPLE_NS // elapsed, 1)
         method = "wall clock around direct calls of the compiled kernels (under 1 µs of Python each), warm caches"
-        return Sampler(take, steps, method + ", and the Python of Call steps" * self.program.calls_python)
+        if self.program.calls_python:
+            method += ", and the Python of Call steps"
+        return Sampler(take, steps, lambda: method)
+
+
+def _why_not(choice: str) -> str | None:
+    return None if installed("warp") else "Warp is not installed. Install the lab with pip."
+
+
+KIND = Kind("cpu", "check, host time", 1, lambda _, gpu: Cpu(gpu), _why_not, on_host=True, times=True, drift=1.35)

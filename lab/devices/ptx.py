@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 import lab.ptx
-from lab.devices.base import Device, Loaded, assign, poison
+from lab.devices.base import Device, Kind, Loaded, assign, poison
 from lab.errors import Fault, Unsupported
 from lab.model.buffers import Storage
 from lab.model.counts import Counts
-from lab.model.plan import Target
+from lab.model.platform import Gpu
 from lab.model.program import CopyOp, FillOp, KernelOp, Leaf, Program
 from lab.model.results import Hardware
 from lab.ptx.counts import Tally
@@ -20,7 +20,7 @@ from lab.ptx.memory import Memory, Region
 from lab.ptx.threads import WAVES
 from lab.ptx.translate import translate
 from lab.support.cache import digest
-from lab.support.watch import WATCH
+from lab.support.watch import off_the_clock, time_is_up
 
 _ORDERS = (NATURAL, *PERMUTATIONS)
 Words = list[tuple[Region, np.ndarray, np.ndarray]]
@@ -32,14 +32,17 @@ def fingerprint() -> str:
     root = Path(lab.__file__).parent
     files = [
         *sorted(root.glob("ptx/*.py")),
-        *(root / f for f in ("devices/ptx.py", "devices/base.py", "measure/check.py", "formats/ptx.py")),
+        *sorted(root.glob("measure/*.py")),
+        *(root / f for f in ("devices/ptx.py", "devices/base.py", "formats/ptx.py")),
     ]
     return digest(*(file.read_bytes() for file in files))
 
 
 class Ptx(Device):
-    def __init__(self, arch: int) -> None:
-        self.target = Target("ptx", arch)
+    """Stands in for a GPU that need not be there."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.platform, self.fingerprint = KIND.platform(gpu), fingerprint()
 
     def load(self, program: Program) -> "Lockstep":
         for binary in program.binaries.values():
@@ -50,7 +53,7 @@ class Ptx(Device):
         return Lockstep(program)
 
     def hardware(self) -> Hardware:
-        return Hardware(f"sm_{self.target.arch} PTX on the host", {"executor": fingerprint()[:12]})
+        return Hardware(f"sm_{self.platform.gpu.arch} PTX on the host", {"executor": fingerprint()[:12]})
 
 
 class Lockstep(Loaded):
@@ -67,7 +70,7 @@ class Lockstep(Loaded):
         super().__init__(program)
         self.memory = Memory(0)
         self.regions = {n: self.memory.allocate(n, f"buffer '{n}'", s.nbytes) for n, s in program.storages.items()}
-        self.counts: dict[int, dict[str, Counts]] = {width: defaultdict(Counts) for width in WAVES}
+        self.counts = {width: defaultdict(Counts) for width in WAVES}
         self.order = NATURAL
         self.known: dict[tuple[int, int], tuple[Words, Words]] = {}
 
@@ -115,7 +118,7 @@ class Lockstep(Loaded):
                 region.words[at] = words
             return {}
         binary = self.program.binaries[op.code]
-        with WATCH.paused():
+        with off_the_clock():
             kernel = translate(binary.ptx, binary.symbol)
         counting = self.order is NATURAL
         watching = counting and not kernel.cooperates
@@ -134,5 +137,8 @@ class Lockstep(Loaded):
 
 
 def _check_time(name: str) -> None:
-    if WATCH.overdue_by > 0:
+    if time_is_up():
         raise Fault(f"Timed out in kernel '{name}': an endless loop, or too large a size for ptx. Raise --timeout.")
+
+
+KIND = Kind("ptx", "check, counts, order dependence", 2, lambda _, gpu: Ptx(gpu), counts=True)

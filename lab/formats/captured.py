@@ -10,10 +10,12 @@ import numpy as np
 from lab.errors import UsageError, explain
 from lab.model.family import Batch, Family, call_by_name
 from lab.model.problem import Problem, make_inputs, problem_from, shapes_at
+from lab.support import witness
 
 
 def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Problem:
     """The problem in an `.npz` file. What `make` returns at `axes` is the pattern for names, types and ranks."""
+    witness.note(path)
     pattern = problem_from(family, make_inputs(family, axes))
     saved, others = _load(path, {*pattern.inputs, *pattern.scalars, *pattern.outputs})
     shapes = family.shapes or _inferred_shapes(family, axes)
@@ -48,6 +50,11 @@ def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Proble
     for name, answer in answers.items():
         if answer.dtype.kind not in "biuf":
             raise UsageError(f"{path}: '{name}' holds {answer.dtype}, but must hold numbers.")
+        try:
+            if problem.outputs[name].dtype.kind == "f":
+                _converted(name, answer, problem.outputs[name].dtype)
+        except ValueError as error:
+            raise UsageError(f"{path}: {error}") from error
         if answer.shape != problem.outputs[name].shape:
             raise UsageError(f"{path}: '{name}' has shape {answer.shape}, not {problem.outputs[name].shape}.")
     if not answers:
@@ -109,7 +116,8 @@ def _converted(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
         raise ValueError(f"'{name}' holds {array.dtype}, but must hold numbers.")
     with np.errstate(invalid="ignore", over="ignore"):
         result = array.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(result, array):
-        at = [int(i) for i in np.argwhere(result != array)[0]]
+    lost = np.isfinite(array) & ~np.isfinite(result) if dtype.kind == "f" else result != array
+    if lost.any():
+        at = [int(i) for i in np.argwhere(lost)[0]]
         raise ValueError(f"{name}{at} is {array[tuple(at)]}, which {dtype} cannot hold.")
     return result

@@ -6,22 +6,22 @@ from pathlib import Path
 import msgspec
 
 from lab.errors import UsageError, unknown
+from lab.formats.versions import refuse_newer
 from lab.model.experiment import FORMAT, Experiment
 
 
 def read_experiment(path: Path) -> Experiment:
+    """The experiment in a file. A mistake is raised with its line."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text, as TOML must be ({error.reason}). Save it as UTF-8.") from error
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"{path}: {error}") from error
-    if isinstance(table.get("format"), int) and table["format"] > FORMAT:
-        raise UsageError(
-            f"{path} has format {table['format']}, and this release reads up to {FORMAT}. Upgrade the lab."
-        )
-    for key in table.keys() - set(Experiment.__struct_fields__):
-        raise UsageError(f"{locate(path, key)}: {unknown('key', key, Experiment.__struct_fields__)}")
+    if isinstance(table.get("format"), int):
+        refuse_newer(path, table["format"], FORMAT)
+    for key in table.keys() - set(Experiment.__struct_encode_fields__):
+        raise UsageError(f"{locate(path, key)}: {unknown('key', key, Experiment.__struct_encode_fields__)}")
     try:
         experiment = msgspec.convert(table, Experiment)
     except msgspec.ValidationError as error:

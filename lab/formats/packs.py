@@ -15,10 +15,12 @@ import numpy as np
 from msgspec import Struct
 
 from lab.errors import Fault, Unsupported, UsageError
+from lab.formats.versions import refuse_newer
 from lab.model.buffers import Data, Index, Role, Storage
 from lab.model.experiment import Description, Experiment, Point
 from lab.model.problem import Output, Problem, refuse_oversize
 from lab.model.program import Binary, CopyOp, Figures, FillOp, KernelOp, Program, RepeatOp, View, runs_on
+from lab.support import witness
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -35,6 +37,8 @@ class PackedData(Struct, omit_defaults=True):
 
 
 class PackedStorage(Struct):
+    """A `Storage`, with its contents named."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -43,6 +47,8 @@ class PackedStorage(Struct):
 
 
 class PackedOutput(Struct):
+    """An `Output`, with its arrays named."""
+
     shape: tuple[int, ...]
     dtype: str
     tolerance: float
@@ -51,6 +57,8 @@ class PackedOutput(Struct):
 
 
 class PackedProblem(Struct):
+    """A `Problem` without its inputs, which the programs' storages hold."""
+
     outputs: dict[str, PackedOutput]
     items: int | None
     floor_bytes: int
@@ -58,6 +66,8 @@ class PackedProblem(Struct):
 
 
 class PackedProgram(Struct):
+    """A `Program`, with its binaries named by their keys."""
+
     ops: list[KernelOp | FillOp | CopyOp | RepeatOp]
     storages: list[PackedStorage]
     binaries: list[str]
@@ -66,6 +76,9 @@ class PackedProgram(Struct):
     deterministic: bool
     notes: list[str]
     sources: dict[str, int]
+    multiprocessors: int | None = None
+    doubts: list[str] = []
+    suspicions: list[str] = []
 
 
 class PackedBinary(Struct):
@@ -89,22 +102,23 @@ class PackedCase(Struct, omit_defaults=True):
 
 
 class PackedStudy(Struct):
+    """An experiment and its cases."""
+
     experiment: Experiment
     family: Description
     cases: list[PackedCase]
 
 
 class Manifest(Struct):
+    """All of a pack but its arrays and code."""
+
     format: int
     arch: int
     environment: dict[str, str]
     studies: list[PackedStudy] = []
     problems: dict[str, PackedProblem] = {}
     binaries: dict[str, PackedBinary] = {}
-
-
-class _Versioned(Struct):
-    format: int
+    multiprocessors: int = 132
 
 
 @contextlib.contextmanager
@@ -126,14 +140,15 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_manifest(path: Path) -> Manifest:
+    """The manifest, without testing the rest of the zip."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         text = archive.read(MANIFEST)
-        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
-            raise UsageError(f"{path} has format {found}, and this release reads up to {FORMAT}. Upgrade the lab.")
+        refuse_newer(path, text, FORMAT)
         return msgspec.json.decode(text, type=Manifest)
 
 
 def vet_pack_device(path: str, manifest: Manifest, arch: int) -> None:
+    """Raise unless the pack's cubins run on `arch`."""
     if not runs_on(manifest.arch, arch):
         raise UsageError(
             f"{path} is built for sm_{manifest.arch}, and this GPU is sm_{arch}. Pack it with --arch {arch}."
@@ -146,7 +161,10 @@ def without_wave(axes: Point) -> Point:
 
 
 class Pack:
+    """An open pack, whose checksums have been tested."""
+
     def __init__(self, path: str) -> None:
+        witness.note(path)
         self.path, self.manifest = Path(path), read_manifest(Path(path))
         with _reading(self.path):
             self.archive = zipfile.ZipFile(path)
@@ -163,6 +181,7 @@ class Pack:
         return min(found, key=lambda case: case.sized_for != sized_for)
 
     def problem(self, experiment: str, sized_for: str, variant: str, axes: Point) -> Problem:
+        """A case's expected values."""
         key = self._case(experiment, sized_for, variant, axes).problem
         if key is None:
             return Problem({})
@@ -175,6 +194,7 @@ class Pack:
         return Problem(outputs, items=packed.items, floor_bytes=packed.floor_bytes, notes=packed.notes)
 
     def program(self, experiment: str, sized_for: str, variant: str, axes: Point) -> Program:
+        """A case's program. Raises what building it raised."""
         case = self._case(experiment, sized_for, variant, axes)
         if (packed := case.program) is None:
             raise Fault(case.failed) if case.failed else Unsupported(case.skipped)
@@ -189,6 +209,7 @@ class Pack:
         return Program(**msgspec.structs.asdict(packed) | fields)
 
     def data(self, packed: PackedData) -> Data:
+        """An array with its index."""
         return self._data(*msgspec.structs.astuple(packed))
 
     def _read_data(self, name: str, size: int | None, sort: bool, given: str | None, batch_last: bool) -> Data:

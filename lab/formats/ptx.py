@@ -26,6 +26,8 @@ class Number:
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """An operand in brackets."""
+
     base: Name | Number
     offset: int
 
@@ -35,6 +37,8 @@ Operand = Name | Number | Address | tuple["Operand", ...]
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
+    """One statement, with the predicate that guards it."""
+
     opcode: str
     modifiers: tuple[str, ...] = ()
     operands: tuple[Operand, ...] = ()
@@ -46,6 +50,8 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Variable:
+    """A parameter, or memory declared in some space. Dynamic shared memory has size 0."""
+
     name: str
     space: str
     kind: str
@@ -56,6 +62,8 @@ class Variable:
 
 @dataclass
 class Function:
+    """An entry or a device function. `labels` are positions in `instructions`."""
+
     name: str
     is_entry: bool
     parameters: list[Variable]
@@ -70,10 +78,13 @@ class Function:
 
 @dataclass
 class Module:
+    """A PTX file."""
+
     functions: dict[str, Function] = field(default_factory=dict)
     variables: list[Variable] = field(default_factory=list)
 
     def reachable(self, name: str) -> list[Function]:
+        """A function and all that it calls."""
         found = [self.functions[name]]
         for function in found:
             for call in (i for i in function.instructions if i.opcode == "call"):
@@ -97,6 +108,7 @@ _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
 
 
 def parse(text: str) -> Module:
+    """The module in PTX text that ptxas accepts."""
     text = _NOISE.sub("", text)
     module, position = Module(), 0
     while True:
@@ -115,6 +127,7 @@ def parse(text: str) -> Module:
 
 
 def number(text: str) -> Number:
+    """A literal, in any of PTX's notations."""
     if text[:2].lower() in ("0f", "0d"):
         raw = bytes.fromhex(text[2:])
         return Number(struct.unpack(">f" if len(raw) == 4 else ">d", raw)[0], int.from_bytes(raw))

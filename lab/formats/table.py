@@ -21,21 +21,34 @@ _TRAILING = (
 RESERVED = {*_LEADING, *_TRAILING}
 
 
-def csv_text(cases: Sequence[Case]) -> str:
+def rows_of(cases: Sequence[Case]) -> list[dict[str, Any]]:
+    """A dict per case with every column, None where a value does not apply."""
+    columns = _columns(cases)
+    return [dict.fromkeys(columns) | _row(case) for case in cases]
+
+
+def _columns(cases: Sequence[Case]) -> list[str]:
     axes = dict.fromkeys(axis for case in cases for axis in case.axes if axis not in LAUNCH_AXES)
-    writer = csv.DictWriter(text := io.StringIO(), [*_LEADING, *axes, *LAUNCH_AXES, *_TRAILING], lineterminator="\n")
+    return [*_LEADING, *axes, *LAUNCH_AXES, *_TRAILING]
+
+
+def _row(case: Case) -> dict[str, Any]:
+    row = {name: getattr(case, name) for name in (*_LEADING, "status", "reason", "error", "deterministic", "verdict")}
+    row |= {"wave": LAUNCH_AXES["wave"] if case.counts else None, **case.axes, "median_us": figure(case, "time")}
+    row |= {name: figure(case, name) for name in CODE_FIGURES}
+    if total := case.total:
+        row |= {name: getattr(total, name) for name in (*_COUNTS, *_MORE_COUNTS)}
+    if case.speedup:
+        row |= {"speedup": case.speedup.value, "speedup_low": case.speedup.low, "speedup_high": case.speedup.high}
+    return row
+
+
+def csv_text(cases: Sequence[Case]) -> str:
+    """The rows, as a spreadsheet can safely open them."""
+    writer = csv.DictWriter(text := io.StringIO(), _columns(cases), lineterminator="\n")
     writer.writeheader()
     for case in cases:
-        row = {
-            name: getattr(case, name) for name in (*_LEADING, "status", "reason", "error", "deterministic", "verdict")
-        }
-        row |= {"wave": LAUNCH_AXES["wave"] if case.counts else None, **case.axes, "median_us": figure(case, "time")}
-        row |= {name: figure(case, name) for name in CODE_FIGURES}
-        if total := case.total:
-            row |= {name: getattr(total, name) for name in (*_COUNTS, *_MORE_COUNTS)}
-        if case.speedup:
-            row |= {"speedup": case.speedup.value, "speedup_low": case.speedup.low, "speedup_high": case.speedup.high}
-        writer.writerow({name: _cell(value, exact=name in case.axes) for name, value in row.items()})
+        writer.writerow({name: _cell(value, exact=name in case.axes) for name, value in _row(case).items()})
     return text.getvalue()
 
 

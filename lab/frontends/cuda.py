@@ -1,23 +1,44 @@
 """CUDA C++ kernels: compiling them, and packing their arguments as the entry declares them."""
 
+import math
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from lab.errors import Fault
+from lab.errors import Fault, Unsupported
 from lab.formats.ptx import parse
+from lab.frontends.base import Frontend, Lowered, block_of, dim_of
 from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import assemble, find_entry, inspect_cubin
-from lab.frontends.toolchain.sources import count_lines, included_files, unit_name
+from lab.frontends.toolchain.headers import headers_of, read_source
+from lab.frontends.toolchain.signature import split_signature, with_signature
+from lab.frontends.toolchain.sources import count_lines, unit_name
 from lab.model.buffers import Buffer
+from lab.model.plan import Plan
 from lab.model.program import Binary, Parameter
-from lab.model.steps import CudaKernel
+from lab.model.steps import CudaKernel, Launch
+from lab.support import witness
 from lab.support.cache import cached, digest
 
-_PTXAS_OPTIONS = ("--maxrregcount", "-maxrregcount", "--fmad", "-fmad")
+_PTXAS_OPTIONS = ("--maxrregcount", "-maxrregcount", "--fmad", "-fmad", "--Ofast-compile", "-Ofc")
+
+
+def lower(step: Launch, plan: Plan) -> Lowered:
+    """Compile the kernel, and work out its grid."""
+    if plan.platform.on_host:
+        raise Unsupported("CUDA C++ does not run on the host. Use --device ptx, or a GPU.")
+    dim, block = dim_of(step), block_of(step, plan)
+    if len(dim) > 3:
+        raise Fault("A CUDA grid has at most three dimensions.")
+    binary, lines = compile_kernel(step.kernel, plan.folder, plan.platform.gpu.arch)
+    x, y, z = (*dim, 1, 1)[:3]
+    grid = (x if step.tiled else math.ceil(x / block), y, z)
+    parameters = pack_arguments(binary, step.args)
+    return Lowered(step.kernel.name, binary, grid, block, 0, parameters, lines, _mismatches(binary, step.args))
 
 
 def compile_kernel(kernel: CudaKernel, folder: Path, arch: int) -> tuple[Binary, dict[str, int]]:
@@ -27,15 +48,17 @@ def compile_kernel(kernel: CudaKernel, folder: Path, arch: int) -> tuple[Binary,
     if is_file and not path.is_file():
         raise Fault(f"The source of kernel '{kernel.name}' is missing: {path}")
     if path.suffix.lower() == ".cubin":
+        witness.note(path)
         beside = path.with_suffix(".ptx")
-        ptx = beside.read_text() if beside.is_file() else None
+        ptx = read_source(beside) if beside.is_file() else None
         key = digest(path.read_bytes(), ptx, kernel.name)
         return cached("binaries", key, Binary, lambda: inspect_cubin(kernel.name, path, ptx)), {}
 
-    text = path.read_text(encoding="utf-8-sig") if is_file else str(kernel.source)
+    text = read_source(path) if is_file else str(kernel.source)
     folders = [path.parent, *(folder / directory for directory in kernel.include)]
-    flagged = [Path(option.partition("=")[2] or option[2:]) for option in kernel.options if option.startswith("-I")]
-    headers = included_files(text, folders + flagged)
+    flagged = map(Path, _values(kernel.options, "-I", "--include-path"))
+    forced = "".join(f'#include "{name}"\n' for name in _values(kernel.options, "-include", "--pre-include"))
+    headers = headers_of(forced + text, [*folders, *flagged, Path.cwd()])
 
     def build() -> Binary:
         if path.suffix.lower() == ".ptx":
@@ -43,14 +66,37 @@ def compile_kernel(kernel: CudaKernel, folder: Path, arch: int) -> tuple[Binary,
             return assemble(kernel.name, find_entry(kernel.name, entries), text, arch)
         paths = [f"-I{directory}" for directory in (*folders, *toolkit.headers())]
         options = [f"--gpu-architecture=compute_{arch}", *paths, *kernel.options]
-        ptx, symbol = toolkit.compile_cuda(text, path.name, kernel.name, options)
-        return assemble(
-            kernel.name, symbol, ptx, arch, tuple(o for o in kernel.options if o.startswith(_PTXAS_OPTIONS))
-        )
+        ptx, symbol = toolkit.compile_cuda(with_signature(text, kernel.name), path.name, kernel.name, options)
+        ptx, types = split_signature(ptx)
+        for_ptxas = tuple(option for option in kernel.options if option.startswith(_PTXAS_OPTIONS))
+        return msgspec.structs.replace(assemble(kernel.name, symbol, ptx, arch, for_ptxas), types=types)
 
-    key = digest(text, list(headers.values()), kernel.name, tuple(kernel.options), arch, toolkit.version())
-    lines = {unit_name(file): count_lines(source) for file, source in ({path: text} | headers).items()}
-    return cached("binaries", key, Binary, build), lines
+    compilers = toolkit.version(), toolkit.nvrtc_version()
+    key = digest(text, headers.key, kernel.name, tuple(kernel.options), arch, compilers)
+    lines = {unit_name(file): count_lines(source) for file, source in ({path: text} | headers.texts).items()}
+    return cached("binaries", key if headers.complete else None, Binary, build), lines
+
+
+def _values(options: Sequence[str], *flags: str) -> list[str]:
+    """What follows each of these flags: at once, after `=` or a space, or as the next option."""
+    values = []
+    for option, following in zip(options, [*options[1:], ""], strict=False):
+        for flag in flags:
+            if option.startswith(flag):
+                values.append(option.removeprefix(flag).lstrip("= ").strip('"') or following)
+    return values
+
+
+def _mismatches(binary: Binary, arguments: Sequence[Any]) -> list[str]:
+    """Numbers that the kernel reads as another type. That can be meant, so it is said only if the case goes wrong."""
+    found = []
+    for position, (value, declared) in enumerate(zip(arguments, binary.types, strict=False), 1):
+        wanted = declared.removesuffix("*")
+        if wanted and isinstance(value, Buffer | np.generic) and value.dtype.name.lstrip("u") != wanted.lstrip("u"):
+            given = f"the {value.dtype} buffer '{value.storage.name}'" if isinstance(value, Buffer) else repr(value)
+            takes = f"a pointer to {wanted}" if wanted != declared else wanted
+            found.append(f"Argument {position} of kernel '{binary.figures.name}' is {takes}, but got {given}.")
+    return found
 
 
 def pack_arguments(binary: Binary, arguments: Sequence[Any]) -> list[Parameter]:
@@ -79,8 +125,13 @@ def pack_arguments(binary: Binary, arguments: Sequence[Any]) -> list[Parameter]:
 
 
 def _float_parameters(binary: Binary) -> list[bool] | None:
-    """Which parameters are floats, if the PTX says: for sm_100 and later it declares them as untyped bits."""
+    """Which parameters are floats, if that is known. PTX for sm_100 and later declares them as untyped bits."""
+    if binary.types:
+        return [declared in ("float32", "float64") for declared in binary.types]
     header = re.search(rf"\.entry\s+{re.escape(binary.symbol)}\s*\((.*?)\)", binary.ptx or "", re.DOTALL)
     if header is None or binary.figures.arch >= 100:
         return None
     return [bool(re.search(r"\.f(32|64)\b", declaration)) for declaration in header[1].split(",")]
+
+
+FRONTEND = Frontend("a CudaKernel", lambda kernel: isinstance(kernel, CudaKernel), lower)

@@ -25,21 +25,24 @@ class Checked(msgspec.Struct):
     overran: bool = False
 
 
-def check(loaded: Loaded, problem: Problem) -> Checked:
+def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
+    """Run each of the device's trials, or with `once` the first, and hold the outputs against the answer."""
     program, checked = loaded.program, Checked()
+    trials = loaded.trials[:1] if once else loaded.trials
     first: dict[str, np.ndarray] = {}
     difference = ""
-    for trial, circumstance in enumerate(loaded.trials):
+    for trial, circumstance in enumerate(trials):
         loaded.reset(trial, inputs=trial == 0)
         loaded.run()
         if name := loaded.overrun():
             return Checked(f"It writes outside the buffer '{name}'.", overran=True)
-        if trial in (0, len(loaded.trials) - 1):
+        if trial in (0, len(trials) - 1):
             for name, at in _changed(loaded):
                 if program.storages[name].role == "input":
                     loaded.reset(0, inputs=True)  # Other variants share the buffer.
                     return Checked(f"It changes its input {name}{at}.")
-                checked.restore += [name] * (name not in checked.restore)
+                if name not in checked.restore:
+                    checked.restore.append(name)
         for name, view in program.outputs.items():
             actual, output = loaded.result(view), problem.outputs[name]
             if trial == 0:
@@ -51,7 +54,7 @@ def check(loaded: Loaded, problem: Problem) -> Checked:
             error, complaint = compare(name, actual, output, trial)
             checked.error = max(checked.error or 0.0, error) if math.isfinite(error) else None
             if complaint:
-                return Checked(f"{complaint}{', ' * bool(circumstance)}{circumstance}.", checked.error)
+                return Checked(f"{complaint}, {circumstance}." if circumstance else f"{complaint}.", checked.error)
         if trial == 0:
             checked.diagnostics = {name: _spread(loaded.result(view)) for name, view in program.diagnostics.items()}
     checked.deterministic = False if difference else True if loaded.shows_determinism else None
@@ -76,15 +79,37 @@ def _chunks(output: Output) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Rows of the output with their expected values and allowance, a few at a time to bound the memory."""
     assert output.expected is not None
     states, index = output.expected.array, output.expected.index
-    allowance = output.allowance
-    if allowance is None:
-        allowance = np.array(output.tolerance * _largest(output) if output.dtype.kind in "fc" else 0.0)
-    allowance = np.broadcast_to(allowance, states.shape)
+    allowance = _allowance(output)
     rows = max(_CHUNK_ELEMENTS // max(math.prod(states.shape[1:]), 1), 1)
     for start in range(0, output.shape[0], rows):
         part = slice(start, start + rows)
         chosen = index.array[part] if index else part
         yield part, states[chosen], allowance[chosen]
+
+
+def _allowance(output: Output) -> np.ndarray:
+    """For each expected element, how far off it may be."""
+    assert output.expected is not None
+    allowance = output.allowance
+    if allowance is None:
+        allowance = np.array(output.tolerance * _largest(output) if output.dtype.kind in "fc" else 0.0)
+    return np.broadcast_to(allowance, output.expected.array.shape)
+
+
+def blind_spot(name: str, output: Output) -> str:
+    """Tests the check itself: a warning if zeros would pass for most of the elements that should not be zero."""
+    assert output.expected is not None
+    expected, allowance = output.expected.array, _allowance(output)
+    matters = (expected != 0) & np.isfinite(allowance)
+    hidden, count = np.count_nonzero(matters & (np.abs(expected) <= allowance)), np.count_nonzero(matters)
+    if 2 * hidden <= count:
+        return ""
+    if output.allowance is None:
+        cause = f"`tolerance` is relative to the largest, {_largest(output):.3g}"
+        remedy = "Give the family an `allowance` for each element"
+    else:
+        cause, remedy = "their `allowance` is larger than they are", "Tighten it"
+    return f"The check cannot tell {hidden} of the {count} non-zero elements of '{name}' from zeros: {cause}. {remedy}."
 
 
 def _largest(output: Output) -> float:
@@ -121,11 +146,17 @@ def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tu
             worst, at = excess.max(), np.unravel_index(excess.argmax(), excess.shape)
             where = [int(at[0]) + part.start, *map(int, at[1:])]
             stale = np.array_equal(got[at], poison(got.dtype, trial)[0], equal_nan=True)
-            hint = ": never written, or computed from memory that was not" * stale
+            complaint = f"{name}{where} is {_shown(got[at])}, not {_shown(expected[at])} ± {allowance[at]:.2g}"
             if stale and got.dtype.kind == "f" and trial % 3 == 0:
-                hint = ": never written, computed from stale memory, or an invalid operation"
-            complaint = f"{name}{where} is {got[at]:.8g}, not {expected[at]:.8g} ± {allowance[at]:.2g}{hint}"
+                complaint += ": never written, computed from stale memory, or an invalid operation"
+            elif stale:
+                complaint += ": never written, or computed from memory that was not"
     return largest / (_largest(output) or 1.0), complaint and f"{complaint} ({count} of {actual.size} elements are off)"
+
+
+def _shown(value: np.generic) -> str:
+    """With every digit that tells it from its neighbours."""
+    return str(value).removesuffix(".0")
 
 
 def _spread(values: np.ndarray) -> Spread:

@@ -1,27 +1,38 @@
 """For a family without a reference: the baseline's outputs become the expected values."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from lab.devices import device_named, kinds
 from lab.devices.base import Device
 from lab.errors import Fault, Unsupported
 from lab.measure.check import check
 from lab.model.buffers import Data
-from lab.model.family import Variant
+from lab.model.family import Family, Variant, baseline_of, variants_of
+from lab.model.platform import Gpu
 from lab.model.problem import Problem
 
 _JUDGED: WeakKeyDictionary[Problem, tuple[Problem, str]] = WeakKeyDictionary()
 
 
-def judged(problem: Problem, baseline: Variant, devices: Iterable[Device], for_itself: bool) -> Problem:
-    """Runs the baseline on the first device that can. A baseline that fails its own check judges nobody else."""
+def judged(family: Family, problem: Problem, variant: str, first: Device | None, gpu: Gpu) -> Problem:
+    """The problem with an expected value for every output, from the baseline if the family has no reference.
+
+    The baseline runs on the device `first`, or else on any that needs no GPU. If it fails its own check, it judges
+    no other variant.
+    """
+    if not problem.judged_by_baseline:
+        return problem
+    baseline = variants_of(family)[baseline_of(family)]
     if problem not in _JUDGED:
-        _JUDGED[problem] = _run(problem, baseline, devices)
+        others = (device_named(name, gpu) for name, kind in kinds().items() if kind.on_host or kind.counts)
+        _JUDGED[problem] = _run(problem, baseline, itertools.chain([first] if first else [], others))
     result, complaint = _JUDGED[problem]
-    if complaint and not for_itself:
+    if complaint and variant != baseline.name:
         raise Unsupported(f"The baseline '{baseline.name}' is the judge, and is itself wrong: {complaint}")
     return result
 
@@ -32,7 +43,7 @@ def _run(problem: Problem, baseline: Variant, devices: Iterable[Device]) -> tupl
     refusal = None
     for device in devices:
         try:
-            loaded = device.load(build(baseline, problem, device.target))
+            loaded = device.load(build(baseline, problem, device.platform))
             loaded.reset(0, inputs=True)
             loaded.run()
         except Unsupported as error:

@@ -14,6 +14,8 @@ _SHORTEST_US = 1e-3
 
 @dataclass
 class Rounds:
+    """Each member's time in each round, and the clock meanwhile."""
+
     samples: dict[int, list[float]]
     clocks_mhz: list[int] = field(default_factory=list)
     throttled: int = 0

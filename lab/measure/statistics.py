@@ -28,6 +28,7 @@ def _outside(count: int) -> int:
 
 
 def verdict(measured: Speedup, margin: float) -> Verdict:
+    """Where the whole interval lies against the margin."""
     if measured.low > 1 + margin:
         return "faster"
     if measured.high < 1 / (1 + margin):
@@ -36,6 +37,7 @@ def verdict(measured: Speedup, margin: float) -> Verdict:
 
 
 def is_tight(measured: Speedup, margin: float) -> bool:
+    """Whether more samples would add little."""
     return measured.high / measured.low <= 1 + margin and verdict(measured, margin) != "inconclusive"
 
 
@@ -46,4 +48,5 @@ def noise(samples: Sequence[float]) -> float:
 
 
 def geometric_mean(values: Sequence[float]) -> float:
+    """The mean that suits ratios."""
     return float(np.exp(np.mean(np.log(values))))

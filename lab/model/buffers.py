@@ -57,6 +57,7 @@ class Data:
         return digest(self.array, self.index and self.index.key, self.batch_last)
 
     def spread(self) -> np.ndarray:
+        """The contents in full."""
         if self.index is None:
             return self.array
         if self.batch_last:
@@ -64,15 +65,19 @@ class Data:
         return self.array.take(self.index.array, axis=0)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Storage:
-    """One allocation. Inputs must stay as they are; `inout` is restored and the rest poisoned before a check."""
+    """One allocation. Inputs must stay as they are; `inout` is restored and the rest poisoned before a check.
+
+    `peeked` says that the variant read its contents while planning, so that the plan holds for those contents only.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
     role: Role
     data: Data | None = None
+    peeked: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -107,6 +112,7 @@ class Buffer:
         data = self.storage.data
         if data is None or data.index is not None:
             raise Fault(f"'{self.storage.name}' depends on the state, so work on it belongs in the plan.")
+        self.storage.peeked = True
         return np.ndarray(self.shape, self.dtype, data.array, self.offset, self.strides)
 
     def __len__(self) -> int:
@@ -119,11 +125,13 @@ class Buffer:
         return self._through(lambda ghost: ghost[parts if ... in parts else (*parts, ...)])
 
     def reshape(self, *shape: Any) -> "Buffer":
+        """A view of another shape, as in NumPy."""
         if not is_contiguous(self):
             raise Fault(f"This view of '{self.storage.name}' is not contiguous, so it cannot be reshaped.")
         return self._through(lambda ghost: ghost.reshape(*shape))
 
     def transpose(self, *axes: Any) -> "Buffer":
+        """A view with its axes in another order, as in NumPy."""
         return self._through(lambda ghost: ghost.transpose(*axes))
 
     def _through(self, change: Callable[[np.ndarray], np.ndarray]) -> "Buffer":
@@ -139,9 +147,11 @@ def _ghost(buffer: Buffer) -> np.ndarray:
 
 
 def is_contiguous(buffer: Buffer) -> bool:
+    """Whether the view is in C order without gaps."""
     return _ghost(buffer).flags.c_contiguous
 
 
 def whole(storage: Storage) -> Buffer:
+    """The view of all of a storage."""
     strides = tuple(math.prod(storage.shape[axis + 1 :]) * storage.dtype.itemsize for axis in range(len(storage.shape)))
     return Buffer(storage, storage.shape, storage.dtype, strides)

@@ -1,4 +1,4 @@
-"""An experiment file: a question, a family, variants, a baseline and axes. docs/experiments.md has the format."""
+"""An experiment: a question, a family, variants, a baseline and axes."""
 
 import math
 from pathlib import PurePath
@@ -59,7 +59,7 @@ class Goal(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """`metric` of `variant` is `at_most` so many times the best of `against`, or without that, at most so many."""
 
     variant: str
-    device: Literal["cuda", "cpu", "ptx"]
+    device: str
     at_most: Annotated[float, Meta(ge=0)]
     metric: Metric = "time"
     against: list[str] = []
@@ -67,6 +67,8 @@ class Goal(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class Experiment(Struct, forbid_unknown_fields=True):
+    """docs/experiments.md describes each key. The file's `[[target]]` tables are the `goals`."""
+
     family: str
     format: int = FORMAT
     name: str = ""
@@ -80,10 +82,10 @@ class Experiment(Struct, forbid_unknown_fields=True):
     profile: bool = True
     remark: str = ""
     axes: Axes = {}
-    device: dict[Literal["cuda", "cpu", "ptx"], Axes] = {}
+    device: dict[str, Axes] = {}
     policy: Policy = field(default_factory=Policy)
     published: list[Published] = []
-    target: list[Goal] = []
+    goals: list[Goal] = field(name="target", default_factory=list)
 
     @property
     def ratios(self) -> list[Ratio]:
@@ -91,6 +93,7 @@ class Experiment(Struct, forbid_unknown_fields=True):
 
 
 def values_of(given: Any) -> list[Value]:
+    """An axis's values, where a single one may stand without a list."""
     return given if isinstance(given, list) else [given]
 
 
@@ -108,7 +111,8 @@ def as_type_of(default: Value, value: Value) -> Value:
     except ValueError:
         number = math.nan
     if not math.isfinite(number) or (isinstance(default, int) and not number.is_integer()):
-        raise ValueError(f"takes {'whole ' * isinstance(default, int)}numbers, not '{value}'")
+        wanted = "whole numbers" if isinstance(default, int) else "numbers"
+        raise ValueError(f"takes {wanted}, not '{value}'")
     return int(text) if isinstance(default, int) and text.isdigit() else type(default)(number)
 
 
@@ -131,4 +135,5 @@ def value_text(value: Value) -> str:
 
 
 def point_text(axes: Point) -> str:
+    """Such as `n=8, model=hand.xml`."""
     return ", ".join(f"{axis}={value_text(value)}" for axis, value in axes.items())

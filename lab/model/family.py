@@ -41,6 +41,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Variant:
+    """A function that returns a plan, and whether it claims the same bits every time."""
+
     name: str
     function: Planner
     deterministic: bool
@@ -97,10 +99,12 @@ class Family:
 
 
 def variants_of(family: Family) -> dict[str, Variant]:
+    """By name, in the order in which they were registered."""
     return family._variants
 
 
 def baseline_of(family: Family) -> str:
+    """The name of the variant marked as the baseline, or else of the first."""
     if not family._variants:
         raise UsageError(f"Family '{family.name}' has no variants. Decorate a function with @family.variant.")
     return family._baseline or next(iter(family._variants))

@@ -4,31 +4,23 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from lab.errors import Fault, unknown
 from lab.model.buffers import Buffer, Data, Role, Storage, whole
 from lab.model.family import Variant
+from lab.model.platform import Platform
 from lab.model.problem import Problem
 from lab.model.steps import Step
-
-Kind = Literal["cuda", "cpu", "ptx"]
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a plan is built for. Without a GPU at hand, that is an H100."""
-
-    kind: Kind
-    arch: int = 90
-    multiprocessors: int = 132
 
 
 @dataclass
 class Plan:
-    target: Target
+    """A variant's steps and buffers, for one platform. `sized_by_gpu` says that they follow its multiprocessors."""
+
+    platform: Platform
     block_dim: int | None
     folder: Path
     outputs: dict[str, Buffer] = field(default_factory=dict)
@@ -36,8 +28,12 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     steps: Sequence[Step] = ()
     names: set[str] = field(default_factory=set)
+    inputs: list[Storage] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    sized_by_gpu: bool = False
 
     def allocate(self, name: str, shape: Any, dtype: Any, role: Role, data: Data | None = None) -> Buffer:
+        """A new buffer, whose name gets a number if it is taken."""
         label, copies = name, 1
         while label in self.names:
             copies += 1
@@ -46,8 +42,27 @@ class Plan:
         return whole(Storage(label, tuple(int(n) for n in np.atleast_1d(shape)), np.dtype(dtype), role, data))
 
     def note(self, text: str) -> None:
+        """Add a remark for the report, once."""
         if text not in self.notes:
             self.notes.append(text)
+
+    def multiprocessors(self) -> int:
+        """The GPU's count. Asking ties the plan to GPUs that have as many."""
+        self.sized_by_gpu = True
+        return self.platform.gpu.multiprocessors
+
+
+class PlatformView:
+    """What a variant may know of the device that it plans for."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.kind, self.arch = plan.platform.kind, plan.platform.gpu.arch
+        self.on_host, self.simulated = plan.platform.on_host, plan.platform.simulated
+
+    @property
+    def multiprocessors(self) -> int:
+        return self._plan.multiprocessors()
 
 
 class Arguments:
@@ -59,6 +74,7 @@ class Arguments:
         for name, data in problem.inputs.items():
             role: Role = "inout" if name in problem.outputs else "input"
             self._values[name] = plan.allocate(name, data.shape, data.array.dtype, role, data)
+            plan.inputs.append(self._values[name].storage)
         for name, output in problem.outputs.items():
             if name not in problem.inputs:
                 self._values[name] = plan.allocate(name, output.shape, output.dtype, "output")
@@ -69,9 +85,9 @@ class Arguments:
         raise AttributeError(unknown("buffer", name, vars(self).get("_values", ())))
 
     @property
-    def target(self) -> Target:
-        """The device's `kind` (`cuda`, `cpu` or `ptx`), `arch` and number of `multiprocessors`."""
-        return self._plan.target
+    def target(self) -> PlatformView:
+        """The device's `kind`, `arch` and `multiprocessors`, and whether it is `on_host` or `simulated`."""
+        return PlatformView(self._plan)
 
     @property
     def block_dim(self) -> int | None:
@@ -132,8 +148,9 @@ class Arguments:
         self._plan.note(f"'{name}' is not computed: {note}" if view is None else f"output layout: {note}")
 
 
-def make_plan(variant: Variant, problem: Problem, target: Target, block_dim: int | None) -> Plan:
-    plan = Plan(target, block_dim, Path(inspect.getfile(variant.function)).parent)
+def make_plan(variant: Variant, problem: Problem, platform: Platform, block_dim: int | None) -> Plan:
+    """Call a variant."""
+    plan = Plan(platform, block_dim, Path(inspect.getfile(variant.function)).parent)
     steps = variant.function(Arguments(problem, plan))
     if not isinstance(steps, list | tuple):
         raise Fault(f"Variant '{variant.name}' returned {type(steps).__name__}. It must return a list of steps.")

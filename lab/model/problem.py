@@ -1,16 +1,18 @@
 """A family at one point of its axes: inputs and the check, as plain data."""
 
 import math
-import os
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from lab.errors import UsageError, explain
+from lab.errors import BadAnswer, UsageError, explain
 from lab.model.buffers import Data, Index
 from lab.model.family import Arrays, Batch, Family, axes_of, call_by_name
 from lab.support.cache import digest
+from lab.support.environment import memory_bytes
+
+Sizes = dict[str, tuple[tuple[int, ...], int]]  # Each array's shape and item size.
 
 INT32_MAX = 2**31 - 1
 _PROBE_ABOVE = 1 << 22
@@ -37,6 +39,8 @@ class Output:
 
 @dataclass(eq=False)
 class Problem:
+    """`items` is the size of the batch, and `floor_bytes` what any solution must move."""
+
     outputs: dict[str, Output]
     inputs: dict[str, Data] = field(default_factory=dict)
     scalars: dict[str, Any] = field(default_factory=dict)
@@ -54,6 +58,7 @@ class Problem:
 
 
 def make_inputs(family: Family, axes: dict[str, Any], seed: int = 0) -> Arrays | Batch:
+    """What the family's `make` returns at a point."""
     try:
         made = family.make(np.random.default_rng(seed), **axes)
     except UsageError:
@@ -66,12 +71,14 @@ def make_inputs(family: Family, axes: dict[str, Any], seed: int = 0) -> Arrays |
     return made
 
 
-def problem_at(family: Family, axes: dict[str, Any]) -> Problem:
+def problem_at(family: Family, axes: dict[str, Any], seed: int = 0) -> Problem:
+    """The problem at a point. A size that cannot fit is refused before it is allocated."""
     _refuse_by_extrapolation(family, axes)
-    return problem_from(family, make_inputs(family, axes))
+    return problem_from(family, make_inputs(family, axes, seed))
 
 
 def problem_from(family: Family, made: Arrays | Batch) -> Problem:
+    """The problem with these inputs, and the family's answer to them."""
     batch = made if isinstance(made, Batch) else Batch({}, 0, shared=made)
     index = _index(batch) if batch.states else None
     problem = Problem({}, items=index.size if index else None, notes=list(batch.notes))
@@ -87,13 +94,17 @@ def problem_from(family: Family, made: Arrays | Batch) -> Problem:
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(f"Family '{family.name}' cannot compute its answer: {explain(error)}") from error
-    sizes = {name: (data.shape, data.array.itemsize) for name, data in problem.inputs.items()}
-    sizes |= {name: (output.shape, output.dtype.itemsize) for name, output in problem.outputs.items()}
+        raise BadAnswer(f"Family '{family.name}' cannot compute its answer: {explain(error)}") from error
+    sizes = _sizes(problem)
     refuse_oversize(sizes)
     if family.floor is None:
         problem.floor_bytes = sum(math.prod(shape) * itemsize for shape, itemsize in sizes.values())
     return problem
+
+
+def _sizes(problem: Problem) -> Sizes:
+    sizes = {name: (data.shape, data.array.itemsize) for name, data in problem.inputs.items()}
+    return sizes | {name: (output.shape, output.dtype.itemsize) for name, output in problem.outputs.items()}
 
 
 def _frozen(value: Any) -> np.ndarray:
@@ -138,7 +149,12 @@ def _add_answers(problem: Problem, family: Family, batch: Batch, index: Index | 
         unread = np.broadcast_to(False if allowance is None else np.isinf(allowance), answer.shape)
         known = family.reference is not None or name in batch.answers
         if known and np.any(np.isnan(answer) & ~unread):
-            raise UsageError(f"The expected '{name}' holds NaN. Give such elements an infinite allowance.")
+            at = np.argwhere(np.isnan(answer) & ~unread)[0].tolist()
+            raise BadAnswer(
+                f"Family '{family.name}' expects NaN at {name}{at}. Give such elements an infinite allowance."
+            )
+        if allowance is not None and np.any(~(allowance >= 0)):
+            raise BadAnswer(f"The allowance of family '{family.name}' for '{name}' holds NaN, or is negative.")
         data = Data(np.ascontiguousarray(answer), index)
         problem.outputs[name] = Output(data.shape, dtype, family.tolerance, data if known else None, allowance)
     if family.floor:
@@ -146,21 +162,21 @@ def _add_answers(problem: Problem, family: Family, batch: Batch, index: Index | 
         problem.floor_bytes = int(moved.mean() * index.size if index else moved.sum())
 
 
-def refuse_oversize(arrays: dict[str, tuple[tuple[int, ...], int]]) -> None:
-    """Refuse arrays, given as shape and item size, that int32 indices or this machine's memory cannot hold."""
+def refuse_oversize(arrays: Sizes) -> None:
+    """Refuse arrays that int32 indices or this machine's memory cannot hold."""
     for name, (shape, itemsize) in arrays.items():
         if math.prod(shape) > INT32_MAX or math.prod(shape[1:]) * itemsize > INT32_MAX:
             raise UsageError(f"'{name}' would have shape {shape}, too large for int32 indices. Choose a smaller size.")
     needed = 2 * sum(math.prod(shape) * itemsize for shape, itemsize in arrays.values())  # The check holds a copy.
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = memory_bytes()
     if needed > memory:
         raise UsageError(
-            f"This size needs {needed / 2**30:.1f} GiB of memory to run and check, and the machine has "
+            f"This size needs {needed / 2**30:.1f} GiB of memory to run and check, and this process may have "
             f"{memory / 2**30:.1f} GiB. Choose a smaller size."
         )
 
 
-def shapes_at(family: Family, axes: dict[str, Any]) -> dict[str, tuple[tuple[int, ...], int]]:
+def shapes_at(family: Family, axes: dict[str, Any]) -> Sizes:
     """Shape and item size of each input array. Empty if `make` refuses this probe."""
     try:
         made = make_inputs(family, axes)
@@ -174,6 +190,14 @@ def shapes_at(family: Family, axes: dict[str, Any]) -> dict[str, tuple[tuple[int
     return shapes
 
 
+def _probe(family: Family, axes: dict[str, Any]) -> Sizes:
+    """The sizes of inputs and outputs at a small point. Empty if the family refuses it."""
+    try:
+        return _sizes(problem_from(family, make_inputs(family, axes)))
+    except UsageError:
+        return {}
+
+
 def _refuse_by_extrapolation(family: Family, axes: dict[str, Any]) -> None:
     """`make` allocates whatever it is asked to, so a size far above the defaults is predicted from small ones."""
     defaults = axes_of(family)
@@ -185,9 +209,9 @@ def _refuse_by_extrapolation(family: Family, axes: dict[str, Any]) -> None:
     if math.prod(grown.values()) ** 2 < _PROBE_ABOVE:
         return
     small = axes | dict.fromkeys(grown, 64)
-    predicted = base = shapes_at(family, small)
+    predicted = base = _probe(family, small)
     for axis, value in grown.items():
-        doubled = shapes_at(family, small | {axis: 128})
+        doubled = _probe(family, small | {axis: 128})
         if doubled.keys() != base.keys():
             return
         predicted = {

@@ -1,5 +1,7 @@
 """A plan after lowering: binaries, grids and parameter bytes. Devices run programs, and packs store them."""
 
+import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +11,8 @@ import msgspec
 
 from lab.model.buffers import Buffer, Storage
 from lab.support.cache import digest
+
+_VARIABLE = re.compile(r"^(?:\.visible |\.weak )?\.global (?!.*(?:__cudart|\$str))", re.MULTILINE)
 
 
 class Figures(msgspec.Struct, frozen=True):
@@ -27,7 +31,10 @@ class Figures(msgspec.Struct, frozen=True):
 
 
 class Binary(msgspec.Struct, frozen=True):
-    """A kernel compiled for a GPU. `parameters` are the sizes that its entry declares."""
+    """A kernel compiled for a GPU. `parameters` are the sizes that its entry declares.
+
+    `types` are their C++ types where those are known, as NumPy names with `*` for a pointer.
+    """
 
     symbol: str
     key: str
@@ -36,6 +43,7 @@ class Binary(msgspec.Struct, frozen=True):
     sass: str
     parameters: list[int]
     figures: Figures
+    types: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class Parameter(msgspec.Struct, frozen=True):
     pointers: tuple[tuple[int, str, int], ...] = ()
 
     def bound(self, addresses: Mapping[str, int]) -> bytes:
+        """The bytes, with each pointer aimed at its storage's address."""
         data = bytearray(self.data)
         for position, storage, offset in self.pointers:
             data[position : position + 8] = (addresses[storage] + offset).to_bytes(8, "little")
@@ -62,6 +71,8 @@ class Parameter(msgspec.Struct, frozen=True):
 
 
 class View(msgspec.Struct, frozen=True):
+    """A `Buffer` whose storage is a name."""
+
     storage: str
     offset: int
     shape: tuple[int, ...]
@@ -70,10 +81,13 @@ class View(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, buffer: Buffer) -> "View":
+        """The view that a buffer is."""
         return cls(buffer.storage.name, buffer.offset, buffer.shape, buffer.strides, buffer.dtype.str)
 
 
 class KernelOp(msgspec.Struct, frozen=True, tag="kernel"):
+    """A launch. `code` is a key of the program's `binaries` or `host_code`."""
+
     name: str
     code: str
     grid: tuple[int, int, int]
@@ -81,8 +95,14 @@ class KernelOp(msgspec.Struct, frozen=True, tag="kernel"):
     shared_bytes: int
     parameters: list[Parameter]
 
+    @property
+    def threads(self) -> int:
+        return math.prod(self.grid) * self.block
+
 
 class FillOp(msgspec.Struct, frozen=True, tag="fill"):
+    """Repeats `pattern` over a span of a storage."""
+
     name: str
     storage: str
     offset: int
@@ -91,6 +111,8 @@ class FillOp(msgspec.Struct, frozen=True, tag="fill"):
 
 
 class CopyOp(msgspec.Struct, frozen=True, tag="copy"):
+    """Copies a span from the storage `source`."""
+
     name: str
     storage: str
     offset: int
@@ -100,6 +122,8 @@ class CopyOp(msgspec.Struct, frozen=True, tag="copy"):
 
 
 class RepeatOp(msgspec.Struct, frozen=True, tag="repeat"):
+    """Runs `ops` while `flag` is set, at most `limit` times."""
+
     ops: "list[KernelOp | FillOp | CopyOp | RepeatOp]"
     flag: View | None
     limit: int
@@ -107,6 +131,8 @@ class RepeatOp(msgspec.Struct, frozen=True, tag="repeat"):
 
 @dataclass(frozen=True)
 class CallOp:
+    """Calls Python. `key` stands for the function and its arguments."""
+
     name: str
     key: str
     function: Callable[..., Any] = field(repr=False)
@@ -119,6 +145,12 @@ Op = Leaf | RepeatOp
 
 @dataclass(eq=False)
 class Program:
+    """All that a device needs to run a plan.
+
+    `premises` is a hash of what the variant knew of the problem while planning, and `multiprocessors` is set if it
+    asked for those. `doubts` weaken a check that passes. `suspicions` may explain one that fails.
+    """
+
     ops: list[Any] = field(default_factory=list)
     storages: dict[str, Storage] = field(default_factory=dict)
     binaries: dict[str, Binary] = field(default_factory=dict)
@@ -128,6 +160,10 @@ class Program:
     deterministic: bool = False
     notes: list[str] = field(default_factory=list)
     sources: dict[str, int] = field(default_factory=dict)
+    premises: str = ""
+    multiprocessors: int | None = None
+    doubts: list[str] = field(default_factory=list)
+    suspicions: list[str] = field(default_factory=list)
 
     @cached_property
     def key(self) -> str:
@@ -139,6 +175,11 @@ class Program:
     def calls_python(self) -> bool:
         return any(isinstance(op, CallOp) for op in leaves(self.ops))
 
+    @property
+    def may_remember(self) -> bool:
+        """Whether it has somewhere to keep an answer from one run to the next: Python, or a `__device__` variable."""
+        return self.calls_python or any(_VARIABLE.search(binary.ptx or "") for binary in self.binaries.values())
+
 
 def runs_on(compiled: int, arch: int) -> bool:
     """A cubin runs on its own major architecture, from its own minor one up."""
@@ -146,6 +187,7 @@ def runs_on(compiled: int, arch: int) -> bool:
 
 
 def leaves(ops: Sequence[Op]) -> Iterator[Leaf]:
+    """Each step once, those in loops included."""
     for op in ops:
         if isinstance(op, RepeatOp):
             yield from leaves(op.ops)

@@ -36,6 +36,8 @@ class Timing(Struct, omit_defaults=True):
 
 
 class Speedup(Struct):
+    """The baseline's time over a case's, with its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -55,6 +57,7 @@ class Case(Struct, omit_defaults=True):
     """One variant on one device at one point.
 
     Of the hashes, `code` covers the kernels, `plan` also their launches and inputs, and `key` all that matters.
+    `doubt` says why passing the check proves little here, and is also part of `reason`.
     """
 
     experiment: str
@@ -64,6 +67,7 @@ class Case(Struct, omit_defaults=True):
     axes: Point
     status: Status
     reason: str = ""
+    doubt: str = ""
     error: float | None = None
     deterministic: bool | None = None
     key: str = ""
@@ -83,6 +87,14 @@ class Case(Struct, omit_defaults=True):
     floor_bytes: int = 0
     notes: list[str] = []
     sources: dict[str, int] = {}
+
+    def remark(self, text: str) -> None:
+        """Add a sentence to the reason."""
+        self.reason = f"{self.reason} {text}".strip()
+
+    @property
+    def is_faulty(self) -> bool:
+        return self.status in ("wrong", "failed")
 
     @property
     def identity(self) -> tuple[str, str, str, str]:
@@ -118,6 +130,8 @@ class Hardware(Struct, omit_defaults=True):
 
 
 class Results(Struct):
+    """All of `results.json`. A run that was stopped is not `complete`."""
+
     format: int = FORMAT
     created: str = ""
     command: str = ""

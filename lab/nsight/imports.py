@@ -1,4 +1,4 @@
-"""`profile --import`: any export of either tool, as a table."""
+"""Reads any export of either tool."""
 
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
@@ -9,10 +9,16 @@ from lab.nsight import ncu, nsys
 from lab.nsight.metrics import Launched, combined
 
 K = TypeVar("K", bound=Hashable)
-_READERS = {".ncu-rep": ncu.read_report, ".nsys-rep": nsys.read_report, ".sqlite": nsys.read_sqlite}
+_READERS = {
+    ".ncu-rep": ncu.read_report,
+    ".ncu-repz": ncu.read_report,
+    ".nsys-rep": nsys.read_report,
+    ".sqlite": nsys.read_sqlite,
+}
 
 
 def read_export(path: Path) -> list[Launched]:
+    """The launches in a report, an SQLite export or a CSV."""
     if not path.is_file():
         raise UsageError(f"There is no file {path}.")
     if reader := _READERS.get(path.suffix.lower()):
@@ -25,6 +31,7 @@ def read_export(path: Path) -> list[Launched]:
 
 
 def grouped(launches: Iterable[Launched], key: Callable[[Launched], K]) -> dict[K, Launched]:
+    """Launches with equal keys, added up."""
     groups: dict[K, list[Launched]] = {}
     for launch in launches:
         groups.setdefault(key(launch), []).append(launch)

@@ -8,7 +8,7 @@ _GLOBAL = "l1tex__t_{}_pipe_lsu_mem_global_op_{}.sum"
 # Each quantity's label, and its ncu metric.
 QUANTITIES = {
     "duration_us": ("µs", "gpu__time_duration.sum"),
-    "threads_per_warp": ("threads per warp", "smsp__thread_inst_executed_per_inst_executed.ratio"),
+    "threads_per_warp": ("threads per warp", "smsp__average_thread_inst_executed_per_inst_executed.ratio"),
     "warp_instructions": ("warp instructions", "smsp__inst_executed.sum"),
     "eligible": ("eligible cycles %", "smsp__issue_active.avg.pct_of_peak_sustained_active"),
     "no_instruction": (
@@ -31,7 +31,7 @@ COLLECTED = [metric for _, metric in QUANTITIES.values()]
 # The default page gives titles in place of names.
 ALTERNATIVES = {
     "duration_us": [["Duration"]],
-    "threads_per_warp": [["Avg. Active Threads Per Warp"]],
+    "threads_per_warp": [["smsp__thread_inst_executed_per_inst_executed.ratio"], ["Avg. Active Threads Per Warp"]],
     "warp_instructions": [["Executed Instructions"]],
     "eligible": [["One or More Eligible"], ["smsp__issue_active.avg.pct"]],
     "occupancy": [["Achieved Occupancy"]],

@@ -13,6 +13,7 @@ Cells = dict[str, tuple[str, str]]
 
 
 def read_report(path: Path) -> list[Launched]:
+    """A report, through ncu's own exporter."""
     text = export("ncu", path, "--import", path.resolve(), "--csv", "--page", "raw", "--print-units", "base")
     return read_csv(str(path), text)
 
@@ -23,6 +24,7 @@ def header_line(lines: list[str]) -> int | None:
 
 
 def read_csv(source: str, text: str) -> list[Launched]:
+    """The launches in the text of `source`. None at all if it is not ncu's."""
     lines = [line for line in text.splitlines() if line.strip(", \t") and not line.startswith("==")]
     if (start := header_line(lines)) is None:
         return []

@@ -96,5 +96,7 @@ def read_csv(source: str, text: str) -> list[Launched]:
         domain, _, name = (row.get("nvtx range") or row.get("range") or "").partition(":")
         kernel = row.get("kernel name") or row.get("name") or HOST_RANGE
         if elapsed is not None:
-            launches.append(Launched(kernel, {"duration_us": elapsed}, [(domain, name)] * bool(name), int(calls or 1)))
+            launches.append(
+                Launched(kernel, {"duration_us": elapsed}, [(domain, name)] if name else [], int(calls or 1))
+            )
     return launches

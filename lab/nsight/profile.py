@@ -1,27 +1,18 @@
-"""`profile`: an ordinary run for times and counts, then the same cases under Nsight, joined by NVTX range."""
+"""Runs a command of the lab under Nsight, and joins what the tool saw to the cases by their NVTX ranges."""
 
 import itertools
 import re
-import shlex
 import subprocess
-import sys
-import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rich.console import Console
-
-from lab.devices.probe import choose, why_not
+from lab.devices import choose, kind_of, passed_over
 from lab.errors import UsageError
-from lab.formats.results import read_results
 from lab.model.results import Case, Profiled
 from lab.nsight import tools
 from lab.nsight.imports import grouped, read_export
 from lab.nsight.metrics import COLLECTED, Launched
 from lab.nsight.nsys import HOST_RANGE
-from lab.runner.store import Store
-from lab.runner.sweep import Request
 from lab.support.ranges import CAPTURE, DOMAIN, MEASURE, safe_name
 
 _OPTIONS = {
@@ -42,61 +33,52 @@ _REMEDIES = {
 }
 
 
-def vet(tool: str, request: Request) -> list[str]:
+def vet(tool: str, requested: Sequence[str]) -> list[str]:
     """The devices to profile. Whatever would stop the profiler is raised before the ordinary run."""
     tools.require(tool)
-    devices = [device for device in choose(request.devices) if device != "ptx"]
+    devices = [label for label in choose(requested) if kind_of(label).times]
     if tool == "ncu":
-        devices = [device for device in devices if device != "cpu"]
+        devices = [label for label in devices if kind_of(label).on_gpu]
         if not devices:
-            raise UsageError(
-                f"ncu needs a GPU. {why_not('cuda') or 'Pass --device cuda.'} --tool nsys also traces a cpu run."
-            )
+            remedy = " ".join(passed_over().values()) or "Pass --device cuda."
+            raise UsageError(f"ncu needs a GPU. {remedy} --tool nsys also traces a cpu run.")
     if not devices:
-        raise UsageError("The ptx device has nothing to profile. Pass --device cuda or --device cpu.")
+        raise UsageError("A device that gives no time has nothing to profile. Pass --device cuda or --device cpu.")
     return devices
 
 
-def profile(tool: str, request: Request, devices: list[str], store: Store, console: Console) -> None:
-    folders = (store.folder / (tool if n == 1 else f"{tool}-{n}") for n in itertools.count(1))
-    (folder := next(folder for folder in folders if not folder.exists())).mkdir()
-    with tempfile.TemporaryDirectory() as scratch:
-        inner = _run_command(replace(request, devices=devices, out=Path(scratch)))
-        command = [str(tools.require(tool)), *_OPTIONS[tool], "-o", str(folder / "lab").replace("%", "%%"), *inner]
-        console.print(f"LC_ALL=C {shlex.join(command)}", soft_wrap=True)
-        with (folder / "log.txt").open("w") as log:
-            status = subprocess.run(command, stdout=log, stderr=log, env=tools.in_c_locale(), check=False).returncode
-        output = (folder / "log.txt").read_text(errors="replace")
-        kept = f"The run without the profiler is in {store.folder}, and the tool's output in {folder / 'log.txt'}."
+class Capture:
+    """One run of the command `inner` under a tool, whose files go to a new folder in `results`."""
+
+    def __init__(self, tool: str, inner: Sequence[str], results: Path) -> None:
+        folders = (results / (tool if n == 1 else f"{tool}-{n}") for n in itertools.count(1))
+        self.tool, self.folder = tool, next(folder for folder in folders if not folder.exists())
+        self.log = self.folder / "log.txt"
+        output = str(self.folder / "lab").replace("%", "%%")
+        self.command = [str(tools.require(tool)), *_OPTIONS[tool], "-o", output, *inner]
+
+    def run(self, proof: Path) -> list[Launched]:
+        """What the tool saw. `proof` is a file that the inner command writes if it runs at all."""
+        self.folder.mkdir()
+        with self.log.open("w") as log:
+            done = subprocess.run(self.command, stdout=log, stderr=log, env=tools.in_c_locale(), check=False)
+        output = self.log.read_text(errors="replace")
         if remedy := next((text for sign, text in _REMEDIES.items() if re.search(sign, output)), None):
-            raise UsageError(f"{tool} failed. {remedy} {kept}")
-        if not Path(scratch, "results.json").exists():
-            raise UsageError(f"{tool} exited with status {status}: {output.strip()[-400:]}\n{kept}")
-        cases = read_results(Path(scratch)).cases
-    launches = [launch for report in sorted(folder.glob("*-rep")) for launch in read_export(report)]
-    profiled = attribute(tool, launches, cases, store)
-    if not profiled:
-        raise UsageError(
-            f"{tool} captured no kernels. See that a case is ok, and that the tool supports this GPU and driver. {kept}"
-        )
-    store.add(profiled)
-    console.print(f"{tool} profiled {len(profiled)} cases. Its own reports are in {folder}.", soft_wrap=True)
+            raise self.failure(f"failed. {remedy}")
+        if not proof.exists():
+            raise self.failure(f"exited with status {done.returncode}: {output.strip()[-400:]}\n")
+        reports = sorted([*self.folder.glob("*-rep"), *self.folder.glob("*-repz")])
+        return [launch for report in reports for launch in read_export(report)]
+
+    def failure(self, what: str) -> UsageError:
+        """An error that says what is left of the run."""
+        kept = f"The run without the profiler is in {self.folder.parent}, and the tool's output in {self.log}."
+        return UsageError(f"{self.tool} {what} {kept}")
 
 
-def _run_command(request: Request) -> list[str]:
-    selection = request.selection
-    options = {
-        "--device": ",".join(request.devices),
-        "--variants": ",".join(selection.variants),
-        "--inputs": selection.inputs,
-        "--timeout": request.timeout,
-        "--out": request.out,
-    }
-    flags = [f"{name}={value}" for name, value in options.items() if value] + [f"--set={s}" for s in selection.settings]
-    return [sys.executable, "-m", "lab", "run", *request.targets, *flags, "--for-profile"]
-
-
-def attribute(tool: str, launches: Sequence[Launched], cases: Sequence[Case], store: Store) -> list[Case]:
+def attribute(
+    tool: str, launches: Sequence[Launched], cases: Sequence[Case], stored: Mapping[tuple[str, ...], Case]
+) -> list[Case]:
     """The stored cases, or for sizes that only the profiler ran, `cases`, each with the launches in its ranges."""
 
     def path(launch: Launched) -> tuple[str, ...]:
@@ -109,8 +91,8 @@ def attribute(tool: str, launches: Sequence[Launched], cases: Sequence[Case], st
     profiled = []
     for case in cases:
         steps = found.get((safe_name(case.experiment), safe_name(case.label)), [])
-        if steps := [(step, each) for step, each in steps if each.kernel != HOST_RANGE or case.kind == "cpu"]:
-            case = store.rows.get(case.identity, case)
+        if steps := [(step, each) for step, each in steps if each.kernel != HOST_RANGE or kind_of(case.device).on_host]:
+            case = stored.get(case.identity, case)
             others = [entry for entry in case.profile if entry.tool != tool]
             case.profile = others + [
                 Profiled(tool, step, each.kernel, each.calls, each.metrics) for step, each in steps

@@ -21,16 +21,19 @@ def find(tool: str) -> Path | None:
 
 
 def require(tool: str) -> Path:
+    """The tool's path, or an error with the remedy."""
     if path := find(tool):
         return path
     raise UsageError(f"{tool} is not on PATH. {REMEDY}")
 
 
 def in_c_locale() -> dict[str, str]:
+    """An environment in which the tools print plain numbers."""
     return {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "1"}
 
 
 def export(tool: str, source: Path, *arguments: object) -> str:
+    """What the tool prints when asked to read `source`."""
     command = [str(part) for part in (require(tool), *arguments)]
     done = subprocess.run(command, capture_output=True, text=True, env=in_c_locale(), check=False)
     if done.returncode:

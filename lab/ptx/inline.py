@@ -90,7 +90,8 @@ def _call(flat: Flat, module: Module, call: Instruction, callers: tuple[str, ...
     callee = module.functions.get(target.text)
     if callee is None or callee.name in callers or any(v.space == "reg" for v in callee.parameters + callee.results):
         what = "through a pointer" if target.text in flat.registers else f"to {target.text}"
-        opcode = "trap" if target.text == "__assertfail" else f"{'recursive ' * (target.text in callers)}call {what}"
+        call_kind = "recursive call" if target.text in callers else "call"
+        opcode = "trap" if target.text == "__assertfail" else f"{call_kind} {what}"
         flat.instructions.append(Instruction(opcode, guard=call.guard))
         return
     body, after = f"call@{len(flat.instructions)}", f"after@{len(flat.instructions)}"

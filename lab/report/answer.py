@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 
-from lab.analysis.sheet import Sheet
-from lab.measure.statistics import geometric_mean
-from lab.report.claims import ratios
+from lab.analysis.sheet import Sheet, everywhere
+from lab.analysis.standings import by_counts, by_time
+from lab.analysis.worth import determinism
 from lab.report.words import interval, listed, span, tally, times
-from lab.report.worth import determinism, everywhere, is_sound
 
 _MOST_NAMED = 4
+_MOST_DOUBTS = 3
 
 
 def answer(sheets: Sequence[Sheet]) -> list[str]:
+    """Whatever weakens the check comes first."""
     names = list(dict.fromkeys(name for sheet in sheets for name in sheet.contenders))
-    sentences = [(_counted if sheet.kind == "ptx" else _timed)(sheet, sheet.siblings(sheets)) for sheet in sheets]
+    sentences = _doubts(sheets)
+    sentences += [(_counted if sheet.kind.counts else _timed)(sheet, sheet.siblings(sheets)) for sheet in sheets]
     for sheet in sheets:
         if ignored := listed(case.ignores for case in sheet.cases if case.ignores):
             sentences.append(
@@ -24,71 +26,69 @@ def answer(sheets: Sequence[Sheet]) -> list[str]:
             f"{len(old)} cases ({listed(old)}) are from an earlier command, and their code may have changed since."
         )
     sentences.append(_checked(sheets, names))
-    shown = {name: determinism(everywhere(sheets, name)) for name in names}
-    labels = {True: "Deterministic", False: "Not deterministic", None: "Determinism untested"}
-    parts = {label: [name for name in names if shown[name] is flag] for flag, label in labels.items()}
     if sheets[0].experiment.compare == "variant":
-        sentences.append(" ".join(f"{label}: {listed(part, 12)}." for label, part in parts.items() if part))
-    if not any(sheet.kind == "cuda" for sheet in sheets):
-        sentences.append("Nothing here ran on a GPU. Host times and counts are not GPU speed.")
+        sentences.append(_determinism(sheets, names))
+    if not any(sheet.kind.on_gpu for sheet in sheets):
+        sentences.append("Nothing here ran on a GPU. Host times and counts are not GPU speed, and advise on no GPU.")
     return [sentence for sentence in sentences if sentence]
+
+
+def _doubts(sheets: Sequence[Sheet]) -> list[str]:
+    """Each contender's first doubt stands for its others."""
+    first: dict[str, str] = {}
+    for sheet in sheets:
+        for case in sheet.cases:
+            if case.doubt:
+                first.setdefault(sheet.contender(case), case.doubt)
+    return [
+        f"Passing proves little for {listed(name for name in first if first[name] == doubt)}, so there is no "
+        f"recommendation. {doubt}"
+        for doubt in list(dict.fromkeys(first.values()))[:_MOST_DOUBTS]
+    ]
 
 
 def _checked(sheets: Sequence[Sheet], names: Sequence[str]) -> str:
     cases = [case for sheet in sheets for case in sheet.cases]
-    passed = [case for case in cases if case.status == "ok"]
-    largest = max((case.error or 0 for case in passed), default=0)
-    sentence = (
-        f"{len(passed)} of {len(cases)} cases pass the check"
-        + f", with errors up to {largest:.1e}" * bool(passed)
-        + "."
-    )
-    for status in ("wrong", "failed", "skipped"):
+    errors = [case.error or 0 for case in cases if case.status == "ok"]
+    sentence = f"{len(errors)} of {len(cases)} cases pass the check"
+    sentence += f", with errors up to {max(errors):.1e}." if errors else "."
+    for status, label in (("wrong", "Wrong"), ("failed", "Failed"), ("skipped", "Skipped somewhere")):
         if found := [name for name in names if any(case.status == status for case in everywhere(sheets, name))]:
-            sentence += f" {status.capitalize()}{' somewhere' * (status == 'skipped')}: {listed(found)}."
+            sentence += f" {label}: {listed(found)}."
     return sentence
 
 
+def _determinism(sheets: Sequence[Sheet], names: Sequence[str]) -> str:
+    shown = {name: determinism(everywhere(sheets, name)) for name in names}
+    labels = {True: "Deterministic", False: "Not deterministic", None: "Determinism untested"}
+    parts = {label: [name for name in names if shown[name] is flag] for flag, label in labels.items()}
+    return " ".join(f"{label}: {listed(part, 12)}." for label, part in parts.items() if part)
+
+
 def _timed(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
-    rivals = {
-        name: cases
-        for name in sheet.contenders
-        if name != sheet.baseline
-        and is_sound(everywhere(sheets, name))
-        and (cases := [c for c in sheet.of(name) if c.speedup])
-    }
-    if not rivals:
+    if not (rivals := by_time(sheet, sheets)):
         return ""
-    values = {name: [case.speedup.value for case in cases if case.speedup] for name, cases in rivals.items()}
-    best = max(values, key=lambda name: (len(values[name]), geometric_mean(values[name])))
-    verdicts = [str(case.verdict) for case in rivals[best]]
-    if len(verdicts) == 1:
-        detail = f"95% interval {interval(rivals[best][0].speedup)}; {verdicts[0]}"
+    best, *others = rivals
+    if len(best.cases) == 1:
+        detail = f"95% interval {interval(best.cases[0].speedup)}; {best.cases[0].verdict}"
     else:
-        detail = f"geometric mean of {len(verdicts)} points, {span(values[best])}; {tally(rivals[best])}"
-    mean = geometric_mean(values[best])
-    ahead = mean > 1 and "faster" in verdicts
-    lead = f"{best} is the fastest," if ahead else f"nothing beats {sheet.baseline} overall. The best rival is {best},"
-    others = [name for name in rivals if name != best] if len(rivals) <= _MOST_NAMED else []
-    rest = "".join(f" {name} is at {times(geometric_mean(values[name]))} ({tally(rivals[name])})." for name in others)
-    return f"On {sheet.title}, {lead} at {times(mean)} the speed of {sheet.baseline} ({detail}).{rest}"
+        detail = f"geometric mean of {len(best.cases)} points, {span(best.speedups)}; {tally(best.cases)}"
+    if best.is_ahead:
+        lead = f"{best.name} is the fastest,"
+    else:
+        lead = f"nothing beats {sheet.baseline} overall. The best rival is {best.name},"
+    text = f"On {sheet.title}, {lead} at {times(best.mean)} the speed of {sheet.baseline} ({detail})."
+    if len(rivals) <= _MOST_NAMED:
+        text += "".join(f" {other.name} is at {times(other.mean)} ({tally(other.cases)})." for other in others)
+    return text
 
 
 def _counted(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
-    def relative(name: str, metric: str) -> list[float]:
-        return [ratio for _, ratio in ratios(sheet, name, [sheet.baseline], metric, {})]
-
-    rivals = {
-        n: relative(n, "warp_instructions")
-        for n in sheet.contenders
-        if n != sheet.baseline and is_sound(everywhere(sheets, n))
-    }
-    rivals = {name: values for name, values in rivals.items() if values and all(values)}
-    if not rivals:
+    if not (rivals := by_counts(sheet, sheets)):
         return ""
-    best = min(rivals, key=lambda name: geometric_mean(rivals[name]))
+    best = rivals[0]
     return (
-        f"On {sheet.title}, the rival with the fewest warp instructions is {best}: {span(rivals[best])} those of "
-        f"{sheet.baseline}, with {span(relative(best, 'sectors'))} its sectors and "
-        f"{span(relative(best, 'longest_warp'))} its longest warp."
+        f"On {sheet.title}, the rival with the fewest warp instructions is {best.name}: "
+        f"{span(best.warp_instructions)} those of {sheet.baseline}, with {span(best.sectors)} its sectors and "
+        f"{span(best.longest_warp)} its longest warp."
     )

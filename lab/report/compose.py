@@ -7,12 +7,11 @@ from lab.analysis.sheet import Sheet, sheets_of
 from lab.model.results import Results
 from lab.report import plots, tables
 from lab.report.answer import answer
-from lab.report.claims import published_section, target_section
-from lab.report.dispatch import dispatch_sentence
+from lab.report.claims import goal_section, published_section
 from lab.report.document import Block, Bullets, Heading, Table, Text, section, without_empty
 from lab.report.profiles import profile_sections
-from lab.report.words import listed, number
-from lab.report.worth import worth_table
+from lab.report.words import at, listed, number
+from lab.report.worth import dispatch_sentence, worth_table
 
 _MOST_OPEN_ROWS = 16
 _BRIEF_COUNTS = ("warp instructions", "longest warp", "threads per warp", "sectors", "float atomics", "deterministic")
@@ -39,7 +38,7 @@ def summary(results: Results) -> list[Block]:
     for sheets in _experiments(results):
         blocks += _opening(sheets)
         for sheet in sheets:
-            if sheet.kind == "ptx":
+            if sheet.kind.counts:
                 table = tables.count_table(sheet, None, sheet.grid[-1:])
                 keep = [n for n, title in enumerate(table.header) if n == 0 or title in _BRIEF_COUNTS]
                 table = Table([table.header[n] for n in keep], [[row[n] for n in keep] for row in table.rows])
@@ -57,6 +56,7 @@ def _place(sheet: Sheet) -> str:
 
 
 def full(results: Results) -> list[Block]:
+    """The whole report."""
     blocks: list[Block] = [Heading(1, "Kernel lab report")]
     if not results.complete:
         blocks.append(Text("This run did not finish. The report shows the cases that did.", strong=True))
@@ -69,13 +69,13 @@ def full(results: Results) -> list[Block]:
         )
         for sheet in timed:
             blocks += _timing(sheet, sheet.siblings(sheets))
-        for sheet in (sheet for sheet in sheets if sheet.kind == "ptx"):
+        for sheet in (sheet for sheet in sheets if sheet.kind.counts):
             blocks += _why(sheet, timed[0] if timed else None)
         blocks += section("Compiled code", tables.code_table(sheets))
         blocks += profile_sections(sheets)
         lead = f"Mean / 95th percentile / most, over the batch, on {sheets[0].device}."
         blocks += section("Diagnostics", tables.diagnostic_table(sheets[0]), lead=lead)
-        blocks += published_section(sheets) + target_section(sheets) + section("Notes", _notes(sheets))
+        blocks += published_section(sheets) + goal_section(sheets) + section("Notes", _notes(sheets))
     return blocks + _environment(results)
 
 
@@ -98,10 +98,10 @@ def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
     if sheet.hardware.copy_gb_per_s:
         method += " The floor is the bytes that the problem must move, at copy bandwidth. A warm L2 can beat it."
     policy = experiment.policy
-    terms = (
-        f"a gain of at least {policy.least_gain:.0%}, no loss over {policy.largest_loss:.0%}"
-        + ", determinism" * policy.deterministic
-    )
+    terms = f"The policy asks for a gain of at least {policy.least_gain:.0%}, no loss over {policy.largest_loss:.0%}"
+    terms += ", determinism." if policy.deterministic else "."
+    if sheet.kind.on_host:
+        terms += " Host time advises only on running on the host: a kernel that loses here may win on a GPU."
     point, row = sheet.timed[-1]
     table = replace(table, fold=f"All {len(table.rows)} times") if len(table.rows) > _MOST_OPEN_ROWS else table
     split = plots.steps(sheet, point, row)
@@ -111,17 +111,19 @@ def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
             plots.speedups(sheet),
             table,
             Text(method),
-            lead=f"At {sheet.fixed}." * bool(sheet.fixed),
+            lead=f"At {sheet.fixed}." if sheet.fixed else "",
         ),
         *section(f"Scaling on {sheet.device}", *(plots.scaling(sheet, axis) for axis in sheet.varying)),
         *section(f"Time per step on {sheet.device}", split, tables.step_table(row) if split else None),
         *section(
-            f"Is it worth it on {sheet.device}?",
+            f"Is it worth it when running on the host ({sheet.device})?"
+            if sheet.kind.on_host
+            else f"Is it worth it on {sheet.device}?",
             worth_table(sheet, sheets)
             if any(case.speedup and case.verdict != "baseline" for case in sheet.cases)
             else None,
             Text(dispatch_sentence(sheet, sheets)),
-            lead=f"The policy asks for {terms}." + " This advice is for the host only." * (sheet.kind == "cpu"),
+            lead=terms,
         ),
     ]
 
@@ -131,12 +133,10 @@ def _why(sheet: Sheet, timed: Sheet | None) -> list[Block]:
     shown = tables.count_table(sheet, timed, sheet.grid if few else sheet.grid[-1:])
     rest = None if few else tables.count_table(sheet, timed, sheet.grid, fold="Counts at every point")
     place = sheet.fixed if few else _place(sheet)
-    lead = (
-        f"At {place}. " * bool(place) + "Counts ignore caches, latency and scheduling, so fewer need not mean faster."
-    )
-    steps = replace(
-        tables.step_count_table(sheet.grid[-1][1]), fold=f"Counts of each step at {_place(sheet)}".removesuffix(" at ")
-    )
+    lead = "Counts ignore caches, latency and scheduling, so fewer need not mean faster."
+    if place:
+        lead = f"At {place}. {lead}"
+    steps = replace(tables.step_count_table(sheet.grid[-1][1]), fold=f"Counts of each step{at(_place(sheet))}")
     return section(f"Why: counts on {sheet.title}", plots.counts(sheet), shown, rest, steps, lead=lead)
 
 

@@ -11,18 +11,24 @@ MOST_MARKDOWN_ROWS = 60
 
 @dataclass
 class Heading:
+    """Level 1 is the title."""
+
     level: int
     text: str
 
 
 @dataclass
 class Text:
+    """A paragraph."""
+
     text: str
     strong: bool = False
 
 
 @dataclass
 class Bullets:
+    """A list."""
+
     items: Sequence[str]
 
 
@@ -48,6 +54,8 @@ class Table:
 
 @dataclass
 class Picture:
+    """A plot, and the name of its file."""
+
     file: str
     caption: str
     png: bytes
@@ -61,6 +69,7 @@ Block = Heading | Text | Bullets | Table | Picture
 
 
 def without_empty(blocks: Iterable[Block | None]) -> list[Block]:
+    """The blocks that have something to show."""
     return [
         b for b in blocks if b and getattr(b, "rows", True) and getattr(b, "items", True) and getattr(b, "text", True)
     ]
@@ -73,6 +82,7 @@ def section(title: str, *blocks: Block | None, lead: str = "") -> list[Block]:
 
 
 def markdown(blocks: Sequence[Block]) -> str:
+    """The blocks as GitHub renders them."""
     return "\n\n".join(map(_markdown, blocks)) + "\n"
 
 

@@ -10,6 +10,7 @@ from lab.report.words import number
 
 
 def describe_export(path: Path) -> list[Block]:
+    """One table of times, or a table of counters for each kernel."""
     kernels = list(grouped(read_export(path), lambda launch: (launch.kernel, *launch.ranges)).values())
     if not kernels:
         raise UsageError(

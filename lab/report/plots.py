@@ -11,10 +11,11 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from lab.analysis.claims import ratios
 from lab.analysis.sheet import Row, Sheet
 from lab.measure.statistics import geometric_mean
 from lab.model.experiment import Point
-from lab.report.claims import ratios
+from lab.report import words
 from lab.report.document import Picture
 from lab.support.ranges import safe_name
 
@@ -35,7 +36,7 @@ _MOST_ROWS = 24
 
 
 def _picture(figure: Figure, sheet: Sheet, name: str, title: str) -> Picture:
-    host = ": host time, which does not rank GPU kernels" * (sheet.kind == "cpu")
+    host = ": host time, which does not rank GPU kernels" if sheet.kind.on_host else ""
     lines = [f"{sheet.experiment.name}: {title}", f"{sheet.title}{host}"]
     figure.suptitle("\n".join(textwrap.fill(line, 125) for line in lines), x=0.01, ha="left", fontsize=10)
     with warnings.catch_warnings():
@@ -108,12 +109,12 @@ def speedups(sheet: Sheet) -> Picture | None:
     )
     if len(sheet.timed) > 1:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
-    return _picture(
-        figure, sheet, "speedup", f"speedups{' with 95% intervals' * few}" + f" at {sheet.fixed}" * bool(sheet.fixed)
-    )
+    title = "speedups with 95% intervals" if few else "speedups"
+    return _picture(figure, sheet, "speedup", title + words.at(sheet.fixed))
 
 
 def scaling(sheet: Sheet, axis: str) -> Picture | None:
+    """Time along a numeric axis, in a panel for each value of the others."""
     panels: dict[str, list[tuple[Any, Row]]] = {}
     for point, row in sheet.timed:
         if type(point.get(axis)) in (int, float):
@@ -153,11 +154,12 @@ def scaling(sheet: Sheet, axis: str) -> Picture | None:
         ncols=min(len(handles), 5),
         fontsize=8,
     )
-    partial = f" ({len(shown)} of {len(swept)} sweeps)" * (len(shown) < len(swept))
+    partial = f" ({len(shown)} of {len(swept)} sweeps)" if len(shown) < len(swept) else ""
     return _picture(figure, sheet, f"by-{axis}", f"time over {axis}{partial}")
 
 
 def steps(sheet: Sheet, point: Point, row: Row) -> Picture | None:
+    """Each plan's time at one point, as a bar split by step."""
     split = {name: case.timing.steps_us for name, case in list(row.items())[:_MOST_ROWS] if case.timing}
     if all(len(times) < 2 for times in split.values()):
         return None
@@ -177,10 +179,11 @@ def steps(sheet: Sheet, point: Point, row: Row) -> Picture | None:
     figure.legend(list(bars.values())[:_MOST_ROWS], labels, loc="outside lower center", ncols=5, fontsize=7)
     axes.set(xlabel="µs", xlim=(0, 1.02 * longest))
     axes.grid(axis="x")
-    return _picture(figure, sheet, "steps", "time per step" + f" at {sheet.label(point)}" * bool(sheet.varying))
+    return _picture(figure, sheet, "steps", "time per step" + words.at(sheet.label(point)))
 
 
 def counts(sheet: Sheet) -> Picture | None:
+    """Each rival's counts over the baseline's."""
     metrics = ("warp_instructions", "longest_warp", "sectors")
     found = {
         name: [

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lab.analysis.sheet import Sheet
+from lab.analysis.sheet import Sheet, counted_sheet
 from lab.model.results import Case, Profiled
 from lab.nsight.metrics import LABELS, combined
 from lab.report.document import Block, Table, Text, section
@@ -13,11 +13,13 @@ _TITLES = LABELS | {"atomic_requests": "atomic and reduction requests"}
 
 
 def profile_sections(sheets: Sequence[Sheet]) -> list[Block]:
+    """A section for each tool and device that has a profile."""
     blocks: list[Block] = []
-    counted = next((sheet for sheet in sheets if sheet.kind == "ptx"), None)
+    counted = counted_sheet(sheets)
     for sheet in sheets:
-        host = " These are host times of each step's range: there were no kernels to trace." * (sheet.kind == "cpu")
-        lead = f"Taken under the profiler, so none of it enters a verdict.{host}"
+        lead = "Taken under the profiler, so none of it enters a verdict."
+        if sheet.kind.on_host:
+            lead += " These are host times of each step's range: there were no kernels to trace."
         blocks += section(f"Nsight Systems on {sheet.title}", _trace_table(sheet), lead=lead)
         comparison = _against_counts(sheet, counted) if counted else None
         note = Text("PTX instructions are not SASS instructions, so that ratio is not expected to be 1.")
@@ -46,7 +48,7 @@ def _counter_table(sheet: Sheet) -> Table:
         totals = {name: combined([e.metrics for e in _from(case, "ncu")]) for name, case in row.items()}
         for name, after in totals.items():
             before = totals.get(sheet.baseline, {}) if name != sheet.baseline else {}
-            cells = [f"{number(before[m])} → " * (m in after) if m in before else "" for m in LABELS]
+            cells = [f"{number(before[m])} → " if m in before and m in after else "" for m in LABELS]
             if after:
                 rows.append(
                     [*sheet.cells(point), name, *(c + number(after.get(m)) for c, m in zip(cells, LABELS, strict=True))]

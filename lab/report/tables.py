@@ -22,13 +22,16 @@ def trouble_table(sheets: Sequence[Sheet]) -> Table:
         for name in sheet.contenders:
             for status in ("wrong", "failed", "skipped"):
                 if cases := [case for case in sheet.of(name) if case.status == status]:
-                    where = sheet.label(sheet.point(cases[0])) + f" and {len(cases) - 1} more" * (len(cases) > 1)
+                    where = sheet.label(sheet.point(cases[0]))
+                    if len(cases) > 1:
+                        where += f" and {len(cases) - 1} more"
                     everywhere = status == "skipped" and len(cases) == len(sheet.of(name))
                     rows.append([name, sheet.device, status, "" if everywhere else where, cases[0].reason[:600]])
     return Table([sheets[0].experiment.compare, "device", "status", "at", "reason"], rows)
 
 
 def time_table(sheet: Sheet) -> Table:
+    """Every timed case."""
     rows = []
     for point, row in sheet.timed:
         for name, case in row.items():
@@ -69,6 +72,7 @@ def side_by_side(sheets: Sequence[Sheet]) -> Table:
 
 
 def step_table(row: Row) -> Table:
+    """The time of each step at one point."""
     rows = [
         [name, step, number(elapsed), percent(elapsed / (sum(case.timing.steps_us.values()) or 1))]
         for name, case in row.items()
@@ -120,6 +124,7 @@ def count_table(sheet: Sheet, timed: Sheet | None, points: Sequence[tuple[Point,
 
 
 def step_count_table(row: Row) -> Table:
+    """The counts of each step at one point, for plans that have several."""
     several = {name: case for name, case in row.items() if len(case.counts) > 1}
     rows = [[name, step, *_count_cells(c, case)] for name, case in several.items() for step, c in case.counts.items()]
     return Table(["plan", "step", *_COUNT_COLUMNS], rows)
@@ -143,11 +148,12 @@ def code_table(sheets: Sequence[Sheet]) -> Table:
     return Table(
         [*header, "static shared bytes", "hash"],
         rows,
-        fold="Instructions, registers and spills of each kernel" * (len(rows) > 8),
+        fold="Instructions, registers and spills of each kernel" if len(rows) > 8 else "",
     )
 
 
 def diagnostic_table(sheet: Sheet) -> Table:
+    """The spread of each diagnostic."""
     names = list(dict.fromkeys(name for case in sheet.cases for name in case.diagnostics))
 
     def cell(case: Case, name: str) -> str:
@@ -160,4 +166,4 @@ def diagnostic_table(sheet: Sheet) -> Table:
         for contender, case in row.items()
         if case.diagnostics and not case.ignores
     ]
-    return Table([*sheet.varying, sheet.experiment.compare, *names], rows, fold="Diagnostics" * (len(rows) > 16))
+    return Table([*sheet.varying, sheet.experiment.compare, *names], rows, fold="Diagnostics" if len(rows) > 16 else "")

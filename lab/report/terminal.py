@@ -8,17 +8,17 @@ import rich.table
 import rich.text
 from rich.console import Console
 
-from lab.model.experiment import point_text
 from lab.model.results import Case
 from lab.report.document import Block, Bullets, Heading, Table, Text
-from lab.report.words import TONES, number, times
+from lab.report.words import TONES, case_text, number, times
 
 _STYLES = {"good": "green", "bad": "bold red", None: ""}
 _PIPED_WIDTH = 200
 
 
-def make_console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+def make_console() -> Console:
+    """A console that takes no markup from the text it prints."""
+    console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     return console
@@ -30,10 +30,12 @@ def plain(text: str) -> str:
 
 
 def status_text(status: str) -> rich.text.Text:
+    """A status, in its colour and of a fixed width."""
     return rich.text.Text.assemble((f"{status:7}", _STYLES[TONES.get(status)]))
 
 
 def case_line(case: Case) -> rich.text.Text:
+    """A case on one line."""
     facts = [case.reason] if case.reason else []
     if case.timing:
         facts.append(f"{number(case.timing.median_us)} µs")
@@ -41,11 +43,11 @@ def case_line(case: Case) -> rich.text.Text:
         facts.append(f"{times(case.speedup.value)} {case.verdict}")
     if total := case.total:
         facts.append(f"{number(total.warp_instructions)} warp instructions")
-    where = f" {case.experiment} {case.variant} on {case.device} ({point_text(case.axes)})".removesuffix(" ()")
-    return status_text(case.status).append(plain(f"{where}: {', '.join(facts)}"))
+    return status_text(case.status).append(plain(f" {case_text(case)}: {', '.join(facts)}"))
 
 
 def show(blocks: Sequence[Block], console: Console) -> None:
+    """Print blocks. Pictures are left out."""
     for block in blocks:
         match block:
             case Heading(_, text):

@@ -4,9 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
+from lab.model.experiment import point_text
 from lab.model.results import Case, Speedup
 
-TONES = dict.fromkeys(("ok", "faster", "met", "replace the baseline"), "good")
+TONES = dict.fromkeys(("ok", "faster", "met", "replace the baseline", "use it on the host"), "good")
 TONES |= dict.fromkeys(("wrong", "failed", "slower", "missed"), "bad")
 
 
@@ -20,31 +21,53 @@ def number(value: float | None) -> str:
 
 
 def times(ratio: float | None) -> str:
+    """Such as `1.50×`."""
     return "" if ratio is None else "∞" if math.isinf(ratio) else f"{number(ratio)}×"
 
 
 def span(ratios: Iterable[float]) -> str:
+    """The least and the greatest."""
     ordered = sorted(ratios)
     return " to ".join(dict.fromkeys(times(ratio) for ratio in ordered[:1] + ordered[-1:]))
 
 
 def interval(speedup: Speedup | None) -> str:
+    """Its two ends, unless they are one."""
     return f"{number(speedup.low)} to {number(speedup.high)}" if speedup and speedup.low != speedup.high else ""
 
 
 def tally(cases: Iterable[Case]) -> str:
+    """Such as `3 faster, 1 slower`."""
     counts = Counter(case.verdict for case in cases if case.verdict)
     return ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
 
 
 def percent(share: float) -> str:
+    """A share of one."""
     return f"{share:.1%}"
 
 
 def yes_no(flag: bool | None) -> str:
+    """Nothing where it is unknown."""
     return {True: "yes", False: "no", None: ""}[flag]
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:
+    """The first few distinct names, and how many more there are."""
     unique = list(dict.fromkeys(names))
     return ", ".join(unique[:most]) + (f" and {len(unique) - most} more" if len(unique) > most else "")
+
+
+def plural(count: int, noun: str) -> str:
+    """Such as `1 case` and `2 cases`."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def at(place: str) -> str:
+    """` at PLACE`, or nothing where there is only one place."""
+    return f" at {place}" if place else ""
+
+
+def case_text(case: Case) -> str:
+    """A case's experiment, variant, device and point."""
+    return f"{case.experiment} {case.variant} on {case.device} ({point_text(case.axes)})".removesuffix(" ()")

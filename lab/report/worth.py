@@ -1,94 +1,80 @@
-"""Is it worth it? Gain against lines of code, judged by the experiment's policy on whole intervals."""
+"""Advice and dispatch rules, in words. Host time advises only on running on the host."""
 
 from collections.abc import Sequence
 
+from lab.analysis.dispatch import LEAST_GAIN, Loss, dispatch
 from lab.analysis.sheet import Sheet
+from lab.analysis.worth import Ground, advise
 from lab.measure.statistics import geometric_mean
-from lab.model.experiment import Policy
-from lab.model.results import Case, Speedup
+from lab.model.experiment import value_text
 from lab.report.document import Table
-from lab.report.words import number, tally, times, yes_no
+from lab.report.words import number, percent, tally, times, yes_no
 
-REPLACE, DISPATCH, NOT_WORTH, UNKNOWN = (
-    "replace the baseline",
-    "keep both and dispatch",
-    "not worth it",
-    "not enough evidence",
-)
-
-
-def everywhere(sheets: Sequence[Sheet], contender: str) -> list[Case]:
-    return [case for sheet in sheets for case in sheet.of(contender)]
-
-
-def determinism(cases: Sequence[Case]) -> bool | None:
-    """One device that saw a difference outweighs all that saw none."""
-    shown = [case.deterministic for case in cases if case.deterministic is not None]
-    return all(shown) if shown else None
-
-
-def is_sound(cases: Sequence[Case]) -> bool:
-    return not any(case.status in ("wrong", "failed") for case in cases)
-
-
-def recommend(speedups: Sequence[Speedup], points: int, cases: Sequence[Case], policy: Policy) -> tuple[str, str]:
-    """The recommendation and its ground. `cases` are the variant's on every device, and `points` the baseline's."""
-    gain, loss = 1 + policy.least_gain, 1 / (1 + policy.largest_loss)
-    if not is_sound(cases):
-        return NOT_WORTH, "it is wrong or fails"
-    if policy.deterministic and determinism(cases) is False:
-        return NOT_WORTH, "it is not deterministic"
-    if not speedups:
-        return UNKNOWN, "it has no time"
-    lows, highs = [s.low for s in speedups], [s.high for s in speedups]
-    loses = min(highs) < loss or len(speedups) < points
-    if max(highs) < gain or (not loses and geometric_mean(highs) < gain):
-        return NOT_WORTH, "it is slower" if geometric_mean(highs) < 1 else f"it gains under {policy.least_gain:.0%}"
-    if policy.deterministic and determinism(cases) is None:
-        return UNKNOWN, "determinism is untested"
-    if loses and max(lows) >= gain:
-        return DISPATCH, "it wins at some points only"
-    if not loses and geometric_mean(lows) >= gain and min(lows) >= loss:
-        return REPLACE, ""
-    return UNKNOWN, "the intervals are too wide"
+_NOT_WORTH, _UNKNOWN = "not worth it", "not enough evidence"
+_WORDS = {
+    Ground.BASELINE: ("baseline", ""),
+    Ground.FAULTY: (_NOT_WORTH, "it is wrong or fails"),
+    Ground.DOUBTFUL: (_UNKNOWN, "its check proves little"),
+    Ground.NOT_DETERMINISTIC: (_NOT_WORTH, "it is not deterministic"),
+    Ground.UNTIMED: (_UNKNOWN, "it has no time"),
+    Ground.SLOWER: (_NOT_WORTH, "it is slower"),
+    Ground.SMALL_GAIN: (_NOT_WORTH, "it gains under {gain:.0%}"),
+    Ground.DETERMINISM_UNTESTED: (_UNKNOWN, "determinism is untested"),
+    Ground.WINS_SOMEWHERE: ("keep both and dispatch", "it wins at some points only"),
+    Ground.WINS: ("replace the baseline", ""),
+    Ground.NOISY: (_UNKNOWN, "the intervals are too wide"),
+}
+_ON_HOST = {
+    Ground.SLOWER: "no gain on the host",
+    Ground.SMALL_GAIN: "no gain on the host",
+    Ground.WINS_SOMEWHERE: "dispatch on the host",
+    Ground.WINS: "use it on the host",
+}
 
 
 def worth_table(sheet: Sheet, sheets: Sequence[Sheet]) -> Table:
-    sources = {name: {u: n for case in sheet.of(name) for u, n in case.sources.items()} for name in sheet.contenders}
-    points = sum(bool(case.speedup) for case in sheet.of(sheet.baseline))
+    """A row of advice for each contender."""
     rows = []
-    for name in sheet.contenders:
-        cases, speedups = everywhere(sheets, name), [case.speedup for case in sheet.of(name) if case.speedup]
-        if not speedups and all(case.status == "skipped" or case.ignores for case in sheet.of(name)):
-            continue
-        others = {unit for other, units in sources.items() if other != name for unit in units}
-        own = sum(lines for unit, lines in sources[name].items() if unit not in others)
-        lines = [number(own), number(sum(sources[name].values()) - own)]
-        values = [speedup.value for speedup in speedups]
-        gains = [times(geometric_mean(values)), times(min(values)), times(max(values))] if values else [""] * 3
-        advice = (
-            ("baseline", "") if name == sheet.baseline else recommend(speedups, points, cases, sheet.experiment.policy)
-        )
-        verdicts = tally(case for case in sheet.of(name) if name != sheet.baseline)
+    for advice in advise(sheet, sheets):
+        values, (words, because) = advice.speedups, _WORDS[advice.ground]
+        gains = [geometric_mean(values), min(values), max(values)] if values else [None] * 3
+        lines = [advice.own_lines, advice.shared_lines] if sheet.experiment.compare == "variant" else [None] * 2
         rows.append(
             [
-                name,
-                *gains,
-                verdicts,
-                yes_no(determinism(cases)),
-                *(lines if sheet.experiment.compare == "variant" else ["", ""]),
-                *advice,
+                advice.name,
+                *map(times, gains),
+                "" if advice.ground is Ground.BASELINE else tally(sheet.of(advice.name)),
+                yes_no(advice.deterministic),
+                *map(number, lines),
+                _ON_HOST.get(advice.ground, words) if sheet.kind.on_host else words,
+                because.format(gain=sheet.experiment.policy.least_gain),
             ]
         )
-    header = [
-        "geometric mean",
-        "worst",
-        "best",
-        "verdicts",
-        "deterministic",
-        "own lines",
-        "shared lines",
-        "recommendation",
-        "because",
-    ]
-    return Table([sheet.experiment.compare, *header], rows)
+    header = ["geometric mean", "worst", "best", "verdicts", "deterministic", "own lines", "shared lines"]
+    return Table([sheet.experiment.compare, *header, "recommendation", "because"], rows)
+
+
+def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
+    """Which contender to use where."""
+    if (found := dispatch(sheet, sheets)) is None:
+        return ""
+    lead = "When running on the host," if sheet.kind.on_host else f"On {sheet.device},"
+    if sheet.experiment.policy.deterministic:
+        lead += " among those that are deterministic,"
+    what = "variant" if sheet.experiment.compare == "variant" else "value"
+    alone = f"{found.single} alone loses {_loss(found.loss)} against the best choice for each point"
+    if found.enough:
+        return f"{lead} one {what} is enough: {alone}."
+    if (split := found.split) is None:
+        return f"{lead} one {what} is enough, as no rule on one axis gains {LEAST_GAIN:.0%} on it: {alone}."
+    text = (
+        f"{lead} use {split.first} if {split.axis} {split.relation} {value_text(split.value)} else {split.second}. "
+        f"Here {alone}; the rule loses {_loss(split.held_out)} on held-out points, which it was not fitted to."
+    )
+    if split.held_out.mean >= found.loss.mean:
+        text += " That is no better, so the rule needs more points."
+    return text
+
+
+def _loss(loss: Loss) -> str:
+    return f"{percent(loss.mean)} on average and {percent(loss.worst)} at worst"

@@ -15,6 +15,7 @@ from lab.report.words import TONES
 
 
 def write_report(results: Results, folder: Path) -> None:
+    """Write report.md, its plots and report.html."""
     with matplotlib.rc_context(plots.STYLE):
         blocks = compose.full(results)
     for block in blocks:

@@ -5,23 +5,32 @@ import functools
 import importlib
 import importlib.util
 import sys
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
 
 from lab.errors import UsageError, explain, unknown
 from lab.model.experiment import Description
 from lab.model.family import Family, axes_of, baseline_of, variants_of
+from lab.support import witness
 from lab.support.cache import digest
 
 _FAMILIES = Path(__file__).parents[2] / "variants"
 _EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+_GIVEN: WeakValueDictionary[str, Family] = WeakValueDictionary()
 
 
 def builtin_experiments() -> dict[str, Path]:
+    """Their files, by name."""
     return {path.stem: path for path in sorted(_EXPERIMENTS.glob("*.toml"))}
 
 
+@functools.cache
 def builtin_families() -> list[str]:
+    """Their names."""
     return sorted(path.parent.name for path in _FAMILIES.glob("*/problem.py"))
 
 
@@ -32,25 +41,65 @@ def builtin_variants(family: str) -> list[str]:
     return [f.name for f in functions if any(ast.unparse(d).startswith("family.variant") for d in f.decorator_list)]
 
 
-@functools.cache
-def families_in(origin: str) -> dict[str, Family]:
-    """The families of a built-in name or of a Python file. This runs the file."""
-    from lab.frontends.warp import kernels as warp_kernels
+def origin_of(family: Family) -> str:
+    """A name for a family that is an object of this process, under which a forked worker finds it."""
+    origin = f"<family '{family.name}' at {id(family):#x}>"
+    _GIVEN[origin] = family
+    return origin
 
-    warp_kernels.start()
+
+def is_given(origin: str) -> bool:
+    """Whether the name is one from `origin_of`."""
+    return origin in _GIVEN
+
+
+def scope_of(origin: str) -> str:
+    """Which workers may load a family: built-in ones share theirs, and each other origin has its own."""
+    return "" if origin in builtin_families() else origin
+
+
+def families_in(origin: str) -> dict[str, Family]:
+    """The families of a built-in name or of a Python file, which this runs."""
+    return {_GIVEN[origin].name: _GIVEN[origin]} if is_given(origin) else _imported(origin)
+
+
+@functools.cache
+def _imported(origin: str) -> dict[str, Family]:
+    from lab.build.disguise import noting_questions
+
+    sys.meta_path.insert(0, _BuiltIns(origin))
     try:
-        builtin = origin in builtin_families()
-        module = importlib.import_module(f"{_FAMILIES.name}.{origin}") if builtin else _import_file(Path(origin))
+        with noting_questions(origin):
+            builtin = origin in builtin_families()
+            module = importlib.import_module(f"{_FAMILIES.name}.{origin}") if builtin else _import_file(Path(origin))
     except (Exception, SystemExit) as error:
         cause = explain(error)
         raise UsageError(cause if cause.startswith(origin) else f"Cannot load {origin}: {cause}") from error
+    witness.note_imports()
     found = {value.name: value for value in vars(module).values() if isinstance(value, Family)}
     if not found:
         raise UsageError(f"{origin} defines no family. Add `family = Family(...)`, or import a built-in one.")
     return found
 
 
+class _BuiltIns(MetaPathFinder):
+    """Finds the package `variants`. A user's module of that name stays theirs, and gains the built-in families."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != _FAMILIES.name:
+            return None
+        theirs = None if self.origin in builtin_families() else PathFinder.find_spec(name)
+        if theirs is None or theirs.origin == self.origin:
+            return PathFinder.find_spec(name, [str(_FAMILIES.parent)])
+        theirs.submodule_search_locations = [*(theirs.submodule_search_locations or ()), str(_FAMILIES)]
+        return theirs
+
+
 def family_in(origin: str, name: str) -> Family:
+    """One family of a file or a built-in name."""
     families = families_in(origin)
     if name not in families:
         raise UsageError(f"{origin}: {unknown('family', name, families)}")
@@ -58,6 +107,7 @@ def family_in(origin: str, name: str) -> Family:
 
 
 def describe(origin: str) -> list[Description]:
+    """What the parent process needs to know of the families there."""
     descriptions = []
     for family in families_in(origin).values():
         package = sys.modules.get(f"{_FAMILIES.name}.{family.name}")
@@ -74,6 +124,8 @@ def _import_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     sys.path.insert(0, str(path.parent))
+    sys.path.append(str(Path.cwd()))  # As under `python -m lab`, however the lab was started.
     sys.dont_write_bytecode = True
+    witness.note(path)
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
     return module

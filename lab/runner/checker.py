@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +11,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
 
-from lab.devices.probe import choose
+from lab.devices import choose
 from lab.errors import UsageError
 from lab.model.experiment import Point, values_of
 from lab.model.family import Batch
 from lab.model.results import Status
-from lab.report.terminal import status_text
 from lab.runner import catalog
-from lab.runner.sweep import studies_of
-from lab.runner.targets import Selection
+from lab.runner.session import Listener, Tested, executor_for, studies_of
+from lab.runner.targets import Selection, Study, Target
 from lab.support import cache
+from lab.support.jobs import Job, Retire
 from lab.support.ranges import safe_name
-from lab.support.watch import WATCH
-from lab.support.workers import Job, Retire, Workers
+from lab.support.watch import Watch
 
 
 @dataclass
@@ -43,62 +42,69 @@ class _Question:
 
 
 def check_targets(
-    targets: Sequence[str], selection: Selection, devices: list[str], examples: int, timeout: float, console: Console
-) -> bool:
-    """Whether nothing was wrong or failed."""
-    named, devices = bool(devices), choose(devices)[: None if devices else 1]
-    statuses: list[Status] = []
+    targets: Sequence[Target],
+    selection: Selection,
+    devices: Sequence[str],
+    examples: int,
+    timeout: float,
+    listener: Listener,
+) -> list[Tested]:
+    """Without named devices, each variant gets the best one that can run it."""
+    chosen = choose(devices)
+    first, spare = (chosen, []) if devices else (chosen[:1], chosen[1:])
+    outcomes: list[Tested] = []
     retries: list[_Question] = []
 
     def receive(question: _Question, answer: tuple[Status, str]) -> None:
         status, text = answer
-        if status == "skipped" and not named and question.device != "ptx":
-            retries.append(replace(question, device="ptx"))
-            return
         question.answered = True
-        statuses.append(status)
-        if status in ("wrong", "failed") and (question.folder / "inputs.npz").exists():
-            data = (question.folder / "inputs.npz").read_bytes()
-            saved = cache.folder("counterexamples") / f"{safe_name(question.variant)}-{cache.digest(data)[:8]}.npz"
-            saved.write_bytes(data)
-            text += f"\n  Failing input: {(question.folder / 'inputs.txt').read_text()}"
-            text += f"\n  Replay it with run --inputs {saved}"
-        console.print(
-            status_text(status).append(f" {question.family} {question.variant} on {question.device}: {text}"),
-            soft_wrap=True,
-        )
+        if status == "skipped" and spare and question.device != spare[0]:
+            retries.append(replace(question, device=spare[0], answered=False))
+            return
+        if status in ("wrong", "failed"):
+            text += _kept_example(question)
+        outcomes.append(Tested(question.family, question.variant, question.device, status, text))
+        listener.tested(outcomes[-1])
 
     def job(question: _Question) -> Job:
-        return Job(
-            _ask, question, functools.partial(receive, question), lambda _, why: receive(question, ("failed", why))
-        )
+        def blame(member: int, cause: str) -> None:
+            receive(question, ("failed", cause))
 
-    with Workers() as workers, tempfile.TemporaryDirectory() as scratch:
+        return Job(_ask, question, functools.partial(receive, question), blame, catalog.scope_of(question.origin))
+
+    with executor_for(targets, chosen) as executor, tempfile.TemporaryDirectory() as scratch:
         questions: dict[object, _Question] = {}
-        set_axes = [setting.partition("=")[0].strip() for setting in selection.settings]
-        for study in studies_of(targets, selection, workers):
-            if study.packed:
-                raise UsageError(
-                    "`check` draws new inputs, which a pack cannot. `run` checks a pack on its own inputs."
-                )
-            given = {axis: values_of(values) for axis, values in study.experiment.axes.items() if axis in set_axes}
-            if any(len(values) > 1 for values in given.values()):
-                raise UsageError("With `check`, --set takes one value for an axis.")
-            fixed = {axis: values[0] for axis, values in given.items()}
-            for device in devices:
-                for variant in study.experiment.variants if selection.variants else study.family.variants:
-                    key, folder = (
-                        (study.origin, study.family.name, variant, device),
-                        Path(tempfile.mkdtemp(dir=scratch)),
-                    )
-                    questions[key] = _Question(*key, examples, fixed, timeout, folder)
-        workers.run(map(job, questions.values()), width=2)
-        workers.run(map(job, retries), width=2)
-    console.print(", ".join(f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)))
-    return not {"wrong", "failed"} & set(statuses)
+        for study in studies_of(targets, selection, executor):
+            fixed = _fixed_axes(study, selection)
+            variants = study.experiment.variants if selection.variants else study.family.variants
+            for device, variant in itertools.product(first, variants):
+                key = study.origin, study.family.name, variant, device
+                questions[key] = _Question(*key, examples, fixed, timeout, Path(tempfile.mkdtemp(dir=scratch)))
+        executor.run(map(job, questions.values()), width=2)
+        executor.run(map(job, retries), width=2)
+    return outcomes
 
 
-def _ask(question: _Question) -> Iterator[tuple[Status, str]]:
+def _fixed_axes(study: Study, selection: Selection) -> Point:
+    if study.packed:
+        raise UsageError("`check` draws new inputs, which a pack cannot. `run` checks a pack on its own inputs.")
+    given = {axis: values_of(values) for axis, values in study.experiment.axes.items() if axis in selection.axes}
+    if any(len(values) > 1 for values in given.values()):
+        raise UsageError("With `check`, --set takes one value for an axis.")
+    return {axis: values[0] for axis, values in given.items()}
+
+
+def _kept_example(question: _Question) -> str:
+    """Move the failing example into the cache, and say what it is and how to replay it."""
+    if not (question.folder / "inputs.npz").exists():
+        return ""
+    data = (question.folder / "inputs.npz").read_bytes()
+    saved = cache.folder("counterexamples") / f"{safe_name(question.variant)}-{cache.digest(data)[:8]}.npz"
+    saved.write_bytes(data)
+    return f"\n  Failing input: {(question.folder / 'inputs.txt').read_text()}\n  Replay it with run --inputs {saved}"
+
+
+def _ask(question: _Question, watch: Watch) -> Iterator[tuple[Status, str]]:
     from hypothesis.configuration import set_hypothesis_home_dir
 
     from lab.runner.properties import check_variant
@@ -110,15 +116,15 @@ def _ask(question: _Question) -> Iterator[tuple[Status, str]]:
     @contextlib.contextmanager
     def around(example: Any) -> Iterator[None]:
         _save(example, question.folder)
-        with WATCH.on(0, question.timeout):
+        with watch.on(0, question.timeout):
             yield
 
     family = catalog.family_in(question.origin, question.family)
     finding = check_variant(family, question.variant, question.device, question.examples, question.fixed, around=around)
     if finding.example:
         _save(finding.example, question.folder)
-    passed = f"{finding.examples} examples. " * (finding.status == "ok")
-    yield finding.status, passed + finding.reason
+    passed = f"{finding.examples} examples. " if finding.status == "ok" else ""
+    yield finding.status, f"{passed}{finding.reason}".strip()
     if finding.taints:
         raise Retire
 

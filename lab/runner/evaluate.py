@@ -7,25 +7,29 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from lab.devices import device_named
 from lab.devices.base import Loaded
-from lab.devices.ptx import Lockstep, fingerprint
-from lab.errors import Unsupported, UsageError, explain
-from lab.measure.check import Checked, check
+from lab.errors import BadAnswer, Trouble, Unsupported, classified
+from lab.measure.check import Checked, blind_spot, check
+from lab.measure.judge import judged
+from lab.measure.other_inputs import OtherInputs
 from lab.measure.rounds import sample
 from lab.model.counts import Counts
 from lab.model.family import LAUNCH_AXES
 from lab.model.problem import Problem
 from lab.model.program import KernelOp, Program, leaves
-from lab.model.results import Case, Hardware
+from lab.model.results import Case, Status
 from lab.runner import supply
 from lab.runner.rows import BASELINE, add_times, new_row, save_code
 from lab.runner.tasks import Task
 from lab.support.cache import cached, digest
+from lab.support.jobs import Retire
 from lab.support.ranges import CAPTURE, MEASURE, annotate, safe_name
-from lab.support.watch import NOBODY, WATCH
-from lab.support.workers import Retire
+from lab.support.watch import Watch
 
 T = TypeVar("T")
+Rows = dict[int, Case]
+CountsByWave = dict[int, dict[str, Counts]]
 _PLANNING_SECONDS = 15
 
 # For each set of plans that this worker has timed, the axes at which it did.
@@ -34,142 +38,166 @@ _TIMED: dict[str, dict] = {}
 
 @dataclass
 class _Entry:
+    """A member that is still `ok`. With `kept`, an earlier row stands for it, and it gets no new time."""
+
     case: Case
     problem: Problem
     program: Program
     loaded: Loaded | None = None
     checked: Checked | None = None
-    kept: bool = False
+    kept: Case | None = None
 
 
 class _Settled(Exception):
     """A member's row is final, and is not `ok`. With `taints`, the process may have been damaged."""
 
-    def __init__(self, number: int, case: Case, taints: bool = False) -> None:
-        self.number, self.case, self.taints = number, case, taints
+    def __init__(self, number: int, status: Status, reason: str, taints: bool = False) -> None:
+        self.number, self.status, self.reason, self.taints = number, status, reason, taints
 
 
-def hardware_of(label_and_arch: tuple[str, int]) -> Hardware:
-    return supply.device_named(*label_and_arch).hardware()
-
-
-def evaluate(task: Task) -> Iterator[dict[int, Case]]:
-    evaluation = _Evaluation(task)
+def evaluate(task: Task, watch: Watch) -> Iterator[Rows]:
+    """The rows of a task's members, as they become final."""
+    evaluation = _Evaluation(task, watch)
     try:
         with annotate(task.experiment.name):
             for number in range(len(task.members)):
                 if task.settled.get(number, "ok") == "ok":
                     yield from evaluation.attempt(evaluation.build, number)
-            yield evaluation.keep_unchanged()
             for number in list(evaluation.entries):
                 yield from evaluation.attempt(evaluation.check, number)
             while evaluation.entries and evaluation.is_timed:
                 yield from evaluation.attempt(evaluation.measure)
-        if task.options.profiled and task.device != "ptx" and evaluation.entries:
+        if evaluation.entries:
             with annotate(CAPTURE), annotate(task.experiment.name):
                 for number in list(evaluation.entries):
                     yield from evaluation.attempt(evaluation.show_to_profiler, number)
-        yield {number: entry.case for number, entry in evaluation.entries.items()}
+            yield {number: evaluation.finish(number) for number in list(evaluation.entries)}
     finally:
         evaluation.entries.clear()
         evaluation.device.release()
 
 
 class _Evaluation:
-    def __init__(self, task: Task) -> None:
-        self.task, self.experiment = task, task.experiment
-        self.device = supply.device_named(task.device, task.options.arch)
-        self.is_timed = task.device != "ptx" and not task.options.profiled
+    def __init__(self, task: Task, watch: Watch) -> None:
+        self.task, self.experiment, self.watch = task, task.experiment, watch
+        self.device = device_named(task.device, task.options.gpu)
+        self.is_timed = task.kind.times and not task.options.profiled
         self.entries: dict[int, _Entry] = {}
         self.statuses = dict(task.settled)
 
-    def attempt(self, stage: Callable[..., dict[int, Case] | None], *arguments: int) -> Iterator[dict[int, Case]]:
+    def attempt(self, stage: Callable[..., Rows | None], *arguments: int) -> Iterator[Rows]:
         try:
             yield stage(*arguments) or {}
         except _Settled as settled:
-            self.entries.pop(settled.number, None)
-            self.statuses[settled.number] = settled.case.status
-            yield {settled.number: settled.case}
+            entry = self.entries.pop(settled.number, None)
+            case = entry.case if entry else self.task.case(settled.number, "ok")
+            case.status, case.reason, case.doubt = settled.status, settled.reason, ""
+            if entry and case.is_faulty:
+                case.remark(" ".join(entry.program.suspicions))
+            self.statuses[settled.number] = case.status
+            yield {settled.number: case}
             if settled.taints:
                 raise Retire from None
 
     @contextlib.contextmanager
     def acting_for(self, number: int, phase: str, extra_seconds: float = 0) -> Iterator[None]:
         """Whatever goes wrong inside is this member's doing."""
-        case = self.entries[number].case if number in self.entries else self.task.case(number, "ok")
+        label, seconds = self.task.case(number, "ok").label, self.task.options.timeout + extra_seconds
         try:
-            with WATCH.on(number, self.task.options.timeout + extra_seconds), annotate(case.label), annotate(phase):
+            with classified(), self.watch.on(number, seconds), annotate(label), annotate(phase):
                 yield
-        except UsageError:
-            raise
-        except (Exception, SystemExit) as error:
-            case.status, case.reason = (
-                ("skipped", str(error)) if isinstance(error, Unsupported) else ("failed", explain(error))
-            )
-            taints = case.status == "failed" and phase != "build" and case.kind == "cuda"
-            raise _Settled(number, case, taints) from error
+        except Trouble as trouble:
+            taints = trouble.status == "failed" and phase != "build" and self.task.kind.on_gpu
+            raise _Settled(number, trouble.status, trouble.reason, taints) from trouble
+
+    def finish(self, number: int) -> Case:
+        entry = self.entries.pop(number)
+        return entry.kept or entry.case
 
     def build(self, number: int) -> None:
-        task, member = self.task, self.task.members[number]
-        WATCH.cells[0] = NOBODY
-        problem = supply.problem_of(task, member)
+        task = self.task
+        self.watch.release()
+        try:
+            problem = supply.problem_of(task, task.members[number])
+        except BadAnswer as error:
+            raise _Settled(number, "failed", str(error)) from error
         with self.acting_for(number, "build", _PLANNING_SECONDS):
-            program = supply.program_of(task, member, problem, self.device.target)
-            limit = task.options.most_ptx_threads
-            threads = max(
-                (math.prod(op.grid) * op.block for op in leaves(program.ops) if isinstance(op, KernelOp)), default=0
-            )
-            if task.device == "ptx" and limit and threads > limit:
-                raise Unsupported(f"{threads} threads take long on ptx. Name --device ptx to run them all the same.")
+            program = self._program(number, problem)
+            self._refuse_long_counting(program)
         if problem.judged_by_baseline:
             with self.acting_for(number, "check"):
-                judge = task.study.family.baseline
-                if any(s == "failed" and task.members[n].variant == judge for n, s in self.statuses.items()):
-                    raise Unsupported(f"The baseline '{judge}' is the judge, and it failed.")
-                problem = supply.answered(
-                    supply.family_of(task), problem, member.variant, task.device, task.options.arch
-                )
+                problem = self._judged(number, problem)
         if folder := task.options.folder:
             save_code(program, folder / "code" / safe_name(self.experiment.family))
         baseline = self.entries[BASELINE].program if BASELINE in self.entries else None
-        self.entries[number] = _Entry(new_row(task, number, problem, program, baseline), problem, program)
+        case = new_row(task, number, problem, program, baseline)
+        self.entries[number] = _Entry(case, problem, program, kept=self._kept(number, case))
 
-    def keep_unchanged(self) -> dict[int, Case]:
-        """Rows that need not be made again. A kept baseline is still sampled, for others to be compared with."""
-        for number, entry in self.entries.items():
-            old = self.task.previous.get(number)
-            measured = old and (not self.is_timed or old.speedup or old.ignores or old.status == "wrong")
-            if old and measured and old.key == entry.case.key and old.status in ("ok", "wrong"):
-                entry.case, entry.kept, old.carried_over = old, True, False
-            entry.kept |= number in self.task.settled
-        kept = {number: entry.case for number, entry in self.entries.items() if entry.kept}
-        needed = self.is_timed and len(kept) < len(self.entries)
-        self.entries = {n: e for n, e in self.entries.items() if not e.kept or (n == BASELINE and needed)}
-        return kept
+    def _program(self, number: int, problem: Problem) -> Program:
+        return supply.program_of(self.task, self.task.members[number], problem, self.device.platform.gpu)
 
-    def check(self, number: int) -> dict[int, Case]:
+    def _refuse_long_counting(self, program: Program) -> None:
+        limit, name = self.task.options.most_threads, self.task.device
+        threads = max((op.threads for op in leaves(program.ops) if isinstance(op, KernelOp)), default=0)
+        if self.task.kind.counts and limit and threads > limit:
+            raise Unsupported(f"{threads} threads take long on {name}. Name --device {name} to run them all the same.")
+
+    def _judged(self, number: int, problem: Problem) -> Problem:
+        task, judge = self.task, self.task.study.family.baseline
+        failed = [task.members[n].variant for n, status in self.statuses.items() if status == "failed"]
+        if problem.judged_by_baseline and judge in failed:
+            raise Unsupported(f"The baseline '{judge}' is the judge, and it failed.")
+        return judged(supply.family_of(task), problem, task.members[number].variant, self.device, task.options.gpu)
+
+    def _kept(self, number: int, case: Case) -> Case | None:
+        """The row that `--resume` may keep, or that an earlier worker has already sent."""
+        if number in self.task.settled:
+            return case
+        old = self.task.previous.get(number)
+        if old is None or old.key != case.key:
+            return None
+        old.carried_over = False
+        if old.status == "wrong" and not case.calls_python:
+            return old
+        return old if old.status == "ok" and (old.speedup or old.ignores or not self.is_timed) else None
+
+    def _is_sampled(self, number: int) -> bool:
+        """A kept baseline is still sampled, for others to be compared with."""
+        kept = self.entries[number].kept
+        if kept is None:
+            return self.task.kind.times
+        others = any(entry.kept is None for entry in self.entries.values())
+        return self.is_timed and number == BASELINE and kept.status == "ok" and others
+
+    def check(self, number: int) -> Rows:
+        """A `Call` is checked even if its row is kept, since no key covers all that Python can read."""
         entry = self.entries[number]
-        case = entry.case
+        if entry.kept and not entry.program.calls_python and not self._is_sampled(number):
+            return {number: self.finish(number)}
+        case, program, fingerprint = entry.case, entry.program, self.device.fingerprint
+        key = digest(program.key, entry.problem.key, fingerprint) if fingerprint and not program.may_remember else None
         with self.acting_for(number, "check"):
-            if self.task.device == "ptx":
-                key = digest(entry.program.key, entry.problem.key, fingerprint())
-                kind = tuple[Checked, dict[int, dict[str, Counts]]]
-                entry.checked, counts = cached("counts", key, kind, functools.partial(self._count, entry))
-                case.counts = counts[int(case.axes.get("wave", 32))]
-            else:
-                entry.loaded = self.device.load(entry.program)
-                entry.checked = check(entry.loaded, entry.problem)
-        checked = entry.checked
+            checked, counts = cached("counts", key, tuple[Checked, CountsByWave], lambda: self._check(number))
+        entry.checked, case.counts = checked, counts.get(int(case.axes.get("wave", 32)), {})
         case.error, case.deterministic, case.diagnostics = checked.error, checked.deterministic, checked.diagnostics
         if checked.complaint:
-            case.status, case.reason = "wrong", checked.complaint
-            raise _Settled(number, case, taints=checked.overran)
-        return {number: self.entries.pop(number).case} if self.task.device == "ptx" else {}
+            raise _Settled(number, "wrong", checked.complaint, taints=checked.overran)
+        blind = [blind_spot(name, entry.problem.outputs[name]) for name in program.outputs]
+        case.doubt = " ".join(filter(None, blind + program.doubts))
+        case.remark(case.doubt)
+        return {} if self._is_sampled(number) else {number: self.finish(number)}
 
-    def _count(self, entry: _Entry) -> tuple[Checked, dict[int, dict[str, Counts]]]:
-        loaded = self.device.load(entry.program)
-        assert isinstance(loaded, Lockstep)
-        return check(loaded, entry.problem), {width: dict(steps) for width, steps in loaded.counts.items()}
+    def _check(self, number: int) -> tuple[Checked, CountsByWave]:
+        entry, task = self.entries[number], self.task
+        entry.loaded = self.device.load(entry.program)
+        checked = check(entry.loaded, entry.problem)
+        counts = {width: dict(steps) for width, steps in entry.loaded.counts.items()}
+        if entry.program.may_remember and not checked.complaint and not task.study.packed:
+            build, judge = functools.partial(self._program, number), functools.partial(self._judged, number)
+            reseeded = None if task.options.inputs else supply.problem_of(task, task.members[number], seed=1)
+            others = OtherInputs(supply.family_of(task), self.device, build, judge)
+            checked.complaint = others.complaint(entry.loaded, entry.problem, reseeded)
+        return checked, counts
 
     def _ignored(self) -> dict[int, str]:
         """Members whose plans differ from ones already timed only in a launch axis that changes nothing here."""
@@ -183,7 +211,7 @@ class _Evaluation:
         repeats = [number for at, number in enumerate(entries) if plans[at] in plans[:at]]
         return dict.fromkeys(repeats, compare) if compare in LAUNCH_AXES else {}
 
-    def measure(self) -> dict[int, Case]:
+    def measure(self) -> Rows:
         ignored = self._ignored()
         timed = {number: entry for number, entry in self.entries.items() if number not in ignored}
         flush = self.experiment.cache == "flushed"
@@ -196,23 +224,37 @@ class _Evaluation:
         takers = {number: functools.partial(self._as, number, sampler.take) for number, sampler in samplers.items()}
         rounds = sample(takers, BASELINE, self.experiment.margin, self.experiment.seconds, self.device.clock)
         steps = {number: self._as(number, sampler.steps) for number, sampler in samplers.items()}
+        for number in timed:
+            self._check_again(number)
         for number, entry in timed.items():
-            if not entry.kept:
-                add_times(entry.case, number, rounds, steps[number], samplers[number].method, self.experiment.margin)
+            add_times(entry.case, number, rounds, steps[number], samplers[number].method(), self.experiment.margin)
         for number, axis in ignored.items():
             case = self.entries[number].case
-            case.ignores, case.reason = axis, f"Not timed again: {case.device} ignores {axis} for this plan."
-        return {number: self.entries.pop(number).case for number in list(self.entries)}
+            case.ignores = axis
+            case.remark(f"Not timed again: {case.device} ignores {axis} for this plan.")
+        return {number: self.finish(number) for number in list(self.entries)}
 
     def _as(self, number: int, work: Callable[[], T]) -> T:
         with self.acting_for(number, MEASURE):
             return work()
 
+    def _check_again(self, number: int) -> None:
+        """A time counts only if the plan is still right after it. If one is not, the rest are sampled without it."""
+        entry = self.entries[number]
+        assert entry.loaded
+        with self.acting_for(number, "check"):
+            checked = check(entry.loaded, entry.problem, once=not entry.program.may_remember)
+        if checked.complaint:
+            entry.case.error = checked.error
+            reason = f"It passes at first, and is wrong after it has been timed: {checked.complaint}"
+            raise _Settled(number, "wrong", reason, taints=checked.overran)
+
     def show_to_profiler(self, number: int) -> None:
         entry = self.entries[number]
         assert entry.loaded and entry.checked
         for storage in (entry.program.storages[name] for name in entry.checked.restore):
-            entry.loaded.write(storage, storage.data.spread())  # type: ignore[union-attr]
+            assert storage.data
+            entry.loaded.write(storage, storage.data.spread())
         with self.acting_for(number, MEASURE, math.inf):  # A profiler may replay each kernel many times.
             entry.loaded.run()
-        entry.case.reason = "Not timed: it ran under a profiler."
+        entry.case.remark("Not timed: it ran under a profiler.")

@@ -10,21 +10,23 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from lab.errors import Unsupported, UsageError, explain
+from lab.devices import kinds
+from lab.errors import Trouble, Unsupported, UsageError, classified
 from lab.formats import packs
 from lab.formats.packs import Manifest, PackedBinary, PackedCase, PackedData, PackedProblem, PackedProgram, PackedStudy
+from lab.measure.judge import judged
 from lab.model.buffers import Data
-from lab.model.plan import Target
+from lab.model.platform import Gpu
 from lab.model.problem import Problem
 from lab.model.program import Program
 from lab.runner import supply
-from lab.runner.sweep import studies_of
+from lab.runner.session import executor_for, studies_of
 from lab.runner.targets import Selection
 from lab.runner.tasks import Options, Task, tasks_of
 from lab.support import environment
 from lab.support.cache import digest
-from lab.support.watch import NOBODY, WATCH
-from lab.support.workers import Job, Workers
+from lab.support.jobs import Job
+from lab.support.watch import Watch
 
 _SENT: set[str] = set()
 
@@ -85,36 +87,35 @@ def _empty_parcel(task: Task, number: int) -> _Parcel:
     return _Parcel(number, PackedCase(task.sized_for, member.variant, packs.without_wave(member.axes)))
 
 
-def _build(task: Task) -> Iterator[_Parcel]:
+def _build(task: Task, watch: Watch) -> Iterator[_Parcel]:
+    gpu = task.options.gpu
     for number, member in enumerate(task.members):
         if number in task.settled:
             continue
-        WATCH.cells[0] = NOBODY
-        parcel, problem = _empty_parcel(task, number), supply.problem_of(task, member)
+        parcel = _empty_parcel(task, number)
         try:
-            with WATCH.on(number, task.options.timeout):
-                program = supply.program_of(task, member, problem, Target("cuda", task.options.arch))
-                if program.calls_python:
-                    raise Unsupported(
-                        "It has a Call step, which needs Python and perhaps Warp's runtime. A pack is data."
-                    )
-                problem = supply.answered(supply.family_of(task), problem, member.variant, "cpu", task.options.arch)
-            parcel.add(problem, program)
-        except UsageError:
-            raise
-        except Unsupported as error:
-            parcel.case.skipped = str(error)
-        except (Exception, SystemExit) as error:
-            parcel.case.failed = explain(error)
+            with classified():
+                watch.release()
+                problem = supply.problem_of(task, member)
+                with watch.on(number, task.options.timeout):
+                    program = supply.program_of(task, member, problem, gpu)
+                    if program.calls_python:
+                        raise Unsupported(
+                            "It has a Call step, which needs Python and perhaps Warp's runtime. A pack is data."
+                        )
+                    problem = judged(supply.family_of(task), problem, member.variant, None, gpu)
+                parcel.add(problem, program)
+        except Trouble as trouble:
+            setattr(parcel.case, trouble.status, trouble.reason)
         _SENT.update(parcel.files)
         yield parcel
 
 
-def write_pack(targets: Sequence[str], selection: Selection, arch: int, out: Path) -> Manifest:
+def write_pack(targets: Sequence[str], selection: Selection, gpu: Gpu, out: Path) -> Manifest:
     """Each experiment goes in at its GPU sizes and at its `ptx` sizes, so that counts can be set beside ncu's."""
     if out.suffix.lower() != ".zip" or out.exists():
         raise UsageError(f"--out must name a new .zip file, and {out} {'exists' if out.exists() else 'is not one'}.")
-    manifest, files = Manifest(packs.FORMAT, arch, environment.describe()), {}
+    manifest, files = Manifest(packs.FORMAT, gpu.arch, environment.describe(), multiprocessors=gpu.multiprocessors), {}
 
     def receive(task: Task, study: PackedStudy, parcel: _Parcel) -> None:
         task.settled[parcel.number] = "ok"
@@ -129,19 +130,21 @@ def write_pack(targets: Sequence[str], selection: Selection, arch: int, out: Pat
         parcel.case.failed = cause
         receive(task, study, parcel)
 
-    with Workers() as workers:
-        workers.call(supply.vet_arch, arch)
+    with executor_for(targets) as workers:
+        workers.call(supply.vet_arch, gpu.arch)
         jobs = []
         for study in studies_of(targets, selection, workers):
             if study.packed:
                 raise UsageError(f"{study.origin} is a pack already.")
             described = msgspec.structs.replace(study.family, variants=study.experiment.variants)
-            study.experiment.target = [goal for goal in study.experiment.target if goal.variant in described.variants]
+            study.experiment.goals = [goal for goal in study.experiment.goals if goal.variant in described.variants]
             described.axes = {} if selection.inputs else described.axes
             manifest.studies.append(packed := PackedStudy(study.experiment, described, []))
-            options = Options(arch=arch, inputs=selection.inputs)
-            for task in (task for kind in ("cuda", "ptx") for task in tasks_of(study, kind, options)):
-                jobs.append(Job(_build, task, *(functools.partial(f, task, packed) for f in (receive, blame))))
+            options = Options(gpu=gpu, inputs=selection.inputs)
+            for name in (name for name, kind in kinds().items() if kind.on_gpu or kind.counts):
+                for task in tasks_of(study, name, options):
+                    handlers = functools.partial(receive, task, packed), functools.partial(blame, task, packed)
+                    jobs.append(Job(_build, task, *handlers, study.scope))
         workers.run(jobs, width=2)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)

@@ -10,14 +10,17 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky, Unsatisfiable
 
 from lab.build.lower import build
-from lab.errors import Unsupported, UsageError, explain
-from lab.measure.check import check
+from lab.devices import device_named, kind_of
+from lab.errors import Trouble, UsageError, classified
+from lab.measure.check import blind_spot, check
+from lab.measure.judge import judged
+from lab.measure.other_inputs import OtherInputs
 from lab.model.experiment import Point
 from lab.model.family import Arrays, Batch, Family, axes_of, variants_of
-from lab.model.problem import make_inputs, problem_from
+from lab.model.platform import Gpu
+from lab.model.problem import Problem, make_inputs, problem_from
+from lab.model.program import Program
 from lab.model.results import Status
-from lab.runner import supply
-from lab.support.workers import Retire
 
 Example = tuple[Point, Arrays | Batch]
 _SHRINK_ATTEMPTS = 300
@@ -63,30 +66,42 @@ def check_variant(
     device: str,
     examples: int,
     fixed: Point | None = None,
-    arch: int = 90,
     around: Callable[[Example], Any] = lambda example: contextlib.nullcontext(),
 ) -> Finding:
     """Seeded, so that a failure comes back. `around` gives a context for each example."""
-    finding, fixed, runner = Finding(), fixed or {}, supply.device_named(device, arch)
-    block_dim, attempts, skips = int(fixed.get("block_dim", 0)) or None, 0, []
+    finding, fixed, runner, on_gpu = Finding(), fixed or {}, device_named(device, Gpu()), kind_of(device).on_gpu
+    block_dim, attempts, skips, doubts = int(fixed.get("block_dim", 0)) or None, 0, [], []
+    others = OtherInputs(
+        family,
+        runner,
+        build=lambda problem: build(variants_of(family)[variant], problem, runner.platform, block_dim),
+        judge=lambda problem: judged(family, problem, variant, runner, runner.platform.gpu),
+    )
 
     def attempt(example: Example) -> tuple[Status, str]:
-        problem = problem_from(family, example[1])
         try:
-            with around(example):
-                program = build(variants_of(family)[variant], problem, runner.target, block_dim)
-                checked = check(runner.load(program), supply.answered(family, problem, variant, device, arch))
-        except Unsupported as error:
-            return "skipped", str(error)
-        except (UsageError, Retire):
-            raise
-        except (Exception, SystemExit) as error:
-            finding.taints = runner.target.kind == "cuda"
-            return "failed", explain(error)
+            with classified():
+                problem = problem_from(family, example[1])
+                with around(example):
+                    return judge(others.build(problem), others.judge(problem))
+        except Trouble as trouble:
+            finding.taints |= on_gpu and trouble.status == "failed"
+            return trouble.status, trouble.reason
         finally:
             runner.release()
+
+    def judge(program: Program, problem: Problem) -> tuple[Status, str]:
+        loaded = runner.load(program)
+        checked = check(loaded, problem)
         finding.taints |= checked.overran
-        return "wrong" if checked.complaint else "ok", checked.complaint
+        complaint = checked.complaint
+        if program.may_remember and not complaint:
+            complaint = others.complaint(loaded, problem, reseeded=None)
+        if complaint:
+            return "wrong", " ".join([complaint, *program.suspicions])
+        blind = [blind_spot(name, problem.outputs[name]) for name in program.outputs]
+        doubts.append(" ".join(filter(None, blind + program.doubts)))
+        return "ok", ""
 
     phases = Phase.generate, Phase.shrink
 
@@ -97,7 +112,7 @@ def check_variant(
     def holds(example: Example) -> None:
         nonlocal attempts
         attempts += finding.example is not None
-        if attempts > _SHRINK_ATTEMPTS or (finding.taints and runner.target.kind == "cuda"):
+        if attempts > _SHRINK_ATTEMPTS or (finding.taints and on_gpu):
             return
         status, reason = attempt(example)
         if status == "skipped":
@@ -113,7 +128,11 @@ def check_variant(
             holds()
     except Unsatisfiable as error:
         raise UsageError(f"The strategy of family '{family.name}' gives no examples.") from error
-    if finding.status == "ok" and skips:
-        finding.status = "ok" if finding.examples else "skipped"
-        finding.reason = f"{len(skips)} more were skipped: " * bool(finding.examples) + skips[0]
+    if finding.status == "ok" and not finding.examples:
+        finding.status, finding.reason = "skipped", skips[0]
+    elif finding.status == "ok":
+        remarks = [f"{len(skips)} more were skipped: {skips[0]}"] if skips else []
+        if 2 * sum(map(bool, doubts)) > len(doubts):
+            remarks.append(next(doubt for doubt in reversed(doubts) if doubt))
+        finding.reason = " ".join(remarks)
     return finding

@@ -16,14 +16,15 @@ BASELINE = 0
 
 
 def new_row(task: Task, number: int, problem: Problem, program: Program, baseline: Program | None) -> Case:
+    """A member's row, with all that is known before it runs."""
     experiment = task.experiment
     counted, timed = task.members[number].axes.get("wave", 32), (experiment.cache, experiment.margin)
-    conditions = counted if task.device == "ptx" else (*timed, baseline and baseline.key)
+    conditions = (*timed, baseline and baseline.key) if task.kind.times else counted
     kernels = [binary.figures for binary in program.binaries.values()]
     return task.case(
         number,
         "ok",
-        key=digest(program.key, problem.key, task.hardware, conditions),
+        key=digest(program.key, problem.key, task.hardware, conditions, program.doubts),
         plan=program.key,
         code=digest([figures.hash for figures in kernels], list(program.host_code))[:12],
         calls_python=program.calls_python,
@@ -36,6 +37,7 @@ def new_row(task: Task, number: int, problem: Problem, program: Program, baselin
 
 
 def save_code(program: Program, folder: Path) -> None:
+    """Write each kernel's PTX and SASS."""
     for binary in program.binaries.values():
         folder.mkdir(parents=True, exist_ok=True)
         stem = f"{safe_name(binary.figures.name)}-{binary.figures.hash}"
@@ -51,7 +53,7 @@ def add_times(case: Case, number: int, rounds: Rounds, steps: dict[str, float], 
     shares = {name: elapsed * scale for name, elapsed in steps.items()}
     case.timing = Timing(median(samples), samples, method, shares, [], rounds.clocks_mhz, rounds.throttled)
     if against is None:
-        case.reason = "No speedup: the baseline has no time."
+        case.remark("No speedup: the baseline has no time.")
     elif number == BASELINE:
         case.speedup, case.verdict = Speedup(1.0, 1.0, 1.0), "baseline"
     else:

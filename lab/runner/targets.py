@@ -1,19 +1,22 @@
 """Turns what the user typed into experiments whose every name and value has been vetted."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from lab.devices import kinds
 from lab.errors import UsageError, unknown
 from lab.formats.experiments import locate, read_experiment
 from lab.formats.packs import read_manifest
 from lab.formats.table import RESERVED
 from lab.model.experiment import Axes, Description, Experiment, Point, Value, as_type_of, values_of
-from lab.model.family import LAUNCH_AXES
+from lab.model.family import LAUNCH_AXES, Family
 from lab.runner import catalog
 
+Target = str | os.PathLike[str] | Family
 Describe = Callable[[str], list[Description]]
 
 
@@ -31,6 +34,10 @@ class Study:
         return self.origin.lower().endswith(".zip")
 
     @property
+    def scope(self) -> str:
+        return catalog.scope_of(self.origin)
+
+    @property
     def defaults(self) -> Point:
         return {**LAUNCH_AXES, **self.family.axes}
 
@@ -43,14 +50,19 @@ class Selection:
     """The options that narrow or change what the targets would run."""
 
     variants: list[str] = field(default_factory=list)
-    settings: list[str] = field(default_factory=list)
+    axes: dict[str, list[Value]] = field(default_factory=dict)
     inputs: Path | None = None
 
 
-def resolve(targets: Sequence[str], selection: Selection, describe: Describe) -> list[Study]:
-    studies = [
-        s for target in dict.fromkeys(targets or catalog.builtin_experiments()) for s in _studies(target, describe)
-    ]
+def names_of(targets: Sequence[Target]) -> list[str]:
+    """Each target as text. None at all means every built-in experiment."""
+    names = [catalog.origin_of(target) if isinstance(target, Family) else os.fspath(target) for target in targets]
+    return list(dict.fromkeys(names or catalog.builtin_experiments()))
+
+
+def resolve(targets: Sequence[Target], selection: Selection, describe: Describe) -> list[Study]:
+    """The experiments that the targets stand for, narrowed by the selection."""
+    studies = [study for name in names_of(targets) for study in _studies(name, describe)]
     for study in studies:
         _vet(study)
     if selection.inputs:
@@ -59,9 +71,9 @@ def resolve(targets: Sequence[str], selection: Selection, describe: Describe) ->
         for study in studies:
             experiment = study.experiment
             experiment.axes = {a: v for a, v in experiment.axes.items() if a in (*LAUNCH_AXES, experiment.compare)}
-            experiment.device, experiment.published, experiment.target = {}, [], []
+            experiment.device, experiment.published, experiment.goals = {}, [], []
     studies = _with_variants(studies, selection.variants)
-    _apply_settings(studies, selection.settings)
+    _apply_settings(studies, selection.axes)
     names = [study.experiment.name for study in studies]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise UsageError(
@@ -74,6 +86,8 @@ def _studies(target: str, describe: Describe) -> list[Study]:
     builtin, path = catalog.builtin_experiments(), Path(target).expanduser()
     if target.lower() in builtin:
         return _from_toml(builtin[target.lower()], describe)
+    if catalog.is_given(target):
+        return _from_python(target, describe)
     suffix = path.suffix.lower()
     if suffix not in (".py", ".toml", ".zip"):
         raise UsageError(f"{unknown('target', target, builtin)} Or name a .py, .toml or .zip file.")
@@ -85,7 +99,11 @@ def _studies(target: str, describe: Describe) -> list[Study]:
     origin = str(path.resolve())
     if suffix == ".zip":
         return [Study(entry.experiment, entry.family, origin) for entry in read_manifest(path).studies]
-    studies = []
+    return _from_python(origin, describe)
+
+
+def _from_python(origin: str, describe: Describe) -> list[Study]:
+    builtin, studies = catalog.builtin_experiments(), []
     for family in describe(origin):
         experiment = (
             read_experiment(builtin[family.name]) if family.builtin else Experiment(family.name, name=family.name)
@@ -101,7 +119,7 @@ def _from_toml(path: Path, describe: Describe) -> list[Study]:
     origin, name = experiment.family.lower(), ""
     if origin not in catalog.builtin_families():
         file, separator, name = experiment.family.partition(".py:")
-        source = path.parent / (file + ".py" * bool(separator))
+        source = path.parent / (f"{file}.py" if separator else file)
         if not source.is_file():
             known = unknown("family", experiment.family, catalog.builtin_families())
             raise UsageError(f"{locate(path, 'family')}: {known} Or name a .py file, from this file's folder.")
@@ -123,6 +141,11 @@ def _vet(study: Study) -> None:
     experiment.question = (
         experiment.question or f"Which {experiment.compare} of {family.name} is fastest, and is it right?"
     )
+    for kind in [*experiment.device, *(goal.device for goal in experiment.goals)]:
+        if kind not in kinds():
+            raise study.refusal(
+                f"device.{kind}" if kind in experiment.device else kind, unknown("device", kind, kinds())
+            )
     experiment.axes = _typed(study, experiment.axes)
     experiment.device = {kind: _typed(study, axes) for kind, axes in experiment.device.items()}
     names = experiment.variants or family.variants
@@ -138,10 +161,10 @@ def _vet(study: Study) -> None:
             raise study.refusal(
                 "baseline", f"The baseline {experiment.baseline} is not among the values of '{experiment.compare}'."
             )
-    for where in [goal.where for goal in experiment.target] + [ratio.where for ratio in experiment.ratios]:
+    for where in [goal.where for goal in experiment.goals] + [ratio.where for ratio in experiment.ratios]:
         for axis in where.keys() - {"variant", *study.defaults} if not study.packed else ():
             raise study.refusal("where", unknown("axis", axis, study.defaults))
-    for name in [*names, *(goal.variant for goal in experiment.target)]:
+    for name in [*names, *(goal.variant for goal in experiment.goals)]:
         if name not in family.variants:
             raise study.refusal(name, unknown("variant", name, family.variants))
     experiment.variants = list(dict.fromkeys(names))
@@ -183,16 +206,10 @@ def _with_variants(studies: list[Study], wanted: list[str]) -> list[Study]:
     return kept
 
 
-def _apply_settings(studies: list[Study], settings: list[str]) -> None:
+def _apply_settings(studies: list[Study], given: dict[str, list[Value]]) -> None:
     known = {axis for study in studies for axis in study.defaults}
-    given: dict[str, list[str]] = {}
-    for setting in settings:
-        axis, _, values = (part.strip() for part in setting.partition("="))
-        if not values.strip(", "):
-            raise UsageError(f"--set takes AXIS=VALUE or AXIS=VALUE,VALUE, not '{setting}'.")
-        if axis not in known:
-            raise UsageError(unknown("axis", axis, known))
-        given.setdefault(axis, []).extend([values] if Path(values[:255]).is_file() else split(values))
+    for axis in given.keys() - known:
+        raise UsageError(unknown("axis", axis, known))
     for study in studies:
         own: Axes = {axis: [*values] for axis, values in given.items() if axis in study.defaults}
         study.experiment.axes |= _typed(Study(study.experiment, study.family, study.origin), own)
@@ -200,7 +217,3 @@ def _apply_settings(studies: list[Study], settings: list[str]) -> None:
             kind: {axis: values for axis, values in axes.items() if axis not in own}
             for kind, axes in study.experiment.device.items()
         }
-
-
-def split(*texts: str) -> list[str]:
-    return [part.strip() for text in texts for part in text.split(",") if part.strip()]

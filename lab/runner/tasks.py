@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from lab.devices import kind_of
+from lab.devices.base import Kind
 from lab.errors import UsageError
 from lab.model.experiment import Experiment, Point, values_of
+from lab.model.platform import Gpu
 from lab.model.results import Case, Status
 from lab.runner.targets import Study
 
@@ -16,19 +19,21 @@ MOST_CASES = 100_000
 
 @dataclass(frozen=True)
 class Member:
+    """A variant at a point."""
+
     variant: str
     axes: Point
 
 
 @dataclass(frozen=True)
 class Options:
-    """`most_ptx_threads` keeps a run short when `ptx` was not asked for by name."""
+    """`most_threads` keeps a run short when a device that counts was not asked for by name."""
 
     timeout: float = 300.0
-    arch: int = 90
+    gpu: Gpu = Gpu()
     inputs: Path | None = None
     folder: Path | None = None
-    most_ptx_threads: int | None = None
+    most_threads: int | None = None
     profiled: bool = False
 
 
@@ -52,15 +57,21 @@ class Task:
     def experiment(self) -> Experiment:
         return self.study.experiment
 
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.device)
+
     def case(self, number: int, status: Status, **details: Any) -> Case:
+        """A new row for a member."""
         member, experiment = self.members[number], self.experiment
         return Case(experiment.name, experiment.family, member.variant, self.device, member.axes, status, **details)
 
 
 def tasks_of(study: Study, device: str, options: Options, sized_for: str | None = None) -> list[Task]:
+    """A task for each point of the experiment."""
     experiment, kind = study.experiment, sized_for or device.partition(":")[0]
     defaults = {} if options.inputs else study.family.axes
-    given = {**defaults, **experiment.axes, **experiment.device.get(kind, {})}  # type: ignore[call-overload]
+    given = {**defaults, **experiment.axes, **experiment.device.get(kind, {})}
     axes = {axis: values_of(values) for axis, values in given.items()} | {"variant": [*experiment.variants]}
     if (count := math.prod(map(len, axes.values()))) > MOST_CASES:
         raise UsageError(f"Experiment '{experiment.name}' has {count} cases on {device}. The limit is {MOST_CASES}.")

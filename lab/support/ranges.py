@@ -21,8 +21,10 @@ def safe_name(text: str) -> str:
 
 
 def annotate(name: str) -> Any:
+    """A context that is a range of this name."""
     return nvtx.annotate(safe_name(name), domain=DOMAIN)
 
 
 def under_profiler() -> bool:
+    """Whether ncu or nsys started this process."""
     return any(os.environ.get(variable) for variable in _PROFILER_VARIABLES)

@@ -4,16 +4,17 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 NOBODY = -1
 
 
 class Watch:
-    """`cells` are the member of the group being worked on and its deadline. A worker's are in shared memory."""
+    """`cells` are the member of the job being worked on, and its deadline. A worker's are in shared memory."""
 
-    def __init__(self) -> None:
-        self.cells: Any = [NOBODY, math.inf]
+    def __init__(self, cells: Any = None) -> None:
+        self.cells = [NOBODY, math.inf] if cells is None else cells
 
     @property
     def member(self) -> int:
@@ -23,22 +24,36 @@ class Watch:
     def overdue_by(self) -> float:
         return time.monotonic() - self.cells[1]
 
+    def release(self) -> None:
+        """What happens next is no member's doing."""
+        self.cells[0] = NOBODY
+
     @contextlib.contextmanager
     def on(self, member: int, seconds: float) -> Iterator[None]:
+        """Work for `member`, for at most `seconds`. It stays the suspect afterwards, since crashes can come late."""
         self.cells[:] = [member, time.monotonic() + seconds]
+        token = _ENCLOSING.set(self)
         try:
             yield
         finally:
+            _ENCLOSING.reset(token)
             self.cells[1] = math.inf
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        """For compilation, which does not count against a case's time."""
-        left, self.cells[1] = -self.overdue_by, math.inf
-        try:
-            yield
-        finally:
-            self.cells[1] = time.monotonic() + left
+
+_ENCLOSING: ContextVar[Watch] = ContextVar("the watch whose `on` encloses this code")
 
 
-WATCH = Watch()
+def time_is_up() -> bool:
+    """Whether the enclosing deadline has passed, for long loops that can stop with a better message than a kill."""
+    return _ENCLOSING.get(Watch()).overdue_by > 0
+
+
+@contextlib.contextmanager
+def off_the_clock() -> Iterator[None]:
+    """For compilation, which does not count against a case's time."""
+    watch = _ENCLOSING.get(Watch())
+    left, watch.cells[1] = -watch.overdue_by, math.inf
+    try:
+        yield
+    finally:
+        watch.cells[1] = time.monotonic() + left

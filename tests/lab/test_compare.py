@@ -49,7 +49,19 @@ def test_exact_regressions(change, regressed):
 
 
 def test_a_case_that_is_now_skipped_is_in_the_title():
-    assert "1 no longer checked" in comment(gate([COUNTED], [replace(COUNTED, status="skipped")]), 0.05, 0.05)[0].text
+    assert "1 no longer checked" in comment(gate([COUNTED], [replace(COUNTED, status="skipped")]))[0].text
+
+
+def test_a_gate_that_checked_less_or_nothing_is_not_passed():
+    skipped, other = replace(COUNTED, status="skipped"), replace(COUNTED, variant="other")
+    assert gate([COUNTED, other], [COUNTED, other]).passes
+    assert not gate([COUNTED, other], [skipped, other]).passes
+    assert not gate([skipped], [skipped]).passes
+    assert not gate([COUNTED], [replace(COUNTED, carried_over=True)]).passes
+    whole, stopped = results_of([COUNTED, other]), replace(results_of([COUNTED]), complete=False)
+    for found in (compare(whole, stopped, 0.05, 0.05), compare(stopped, whole, 0.05, 0.05)):
+        assert not found.passes and "did not finish" in comment(found)[0].text
+        assert "no regression" not in comment(found)[0].text
 
 
 def test_what_was_already_wrong_is_no_regression():
@@ -74,11 +86,11 @@ def test_noise_is_flagged_apart_and_other_hardware_is_never_compared():
         found = gate([old], [new])
         assert found.noisy and not found.regressions
     found = gate([old], [slow], hardware="Another CPU")
-    assert not found.regressions and "hardware differs" in found.remarks[0]
+    assert not found.regressions and "hardware differs" in markdown(comment(found))
 
 
 def test_cases_on_one_side_only_are_listed():
-    text = markdown(comment(gate([COUNTED, timed_case("gone", 1)], [COUNTED, timed_case("added", 1)]), 0.05, 0.05))
+    text = markdown(comment(gate([COUNTED, timed_case("gone", 1)], [COUNTED, timed_case("added", 1)])))
     assert "gone on cpu | only in old" in text and "added on cpu | only in new" in text
     with pytest.raises(UsageError, match="no case in common"):
         gate([COUNTED], [timed_case("v", 1)])

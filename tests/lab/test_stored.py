@@ -10,7 +10,7 @@ STORED = Path(__file__).with_name("stored")
 
 def test_an_experiment_of_format_1():
     experiment = read_experiment(STORED / "experiment.toml")
-    assert (experiment.axes, experiment.policy.deterministic, experiment.target[0].at_most) == ({"n": [40]}, True, 3)
+    assert (experiment.axes, experiment.policy.deterministic, experiment.goals[0].at_most) == ({"n": [40]}, True, 3)
 
 
 def test_results_and_a_pack_of_format_1(tmp_path):

@@ -6,8 +6,7 @@ import mujoco
 import numpy as np
 from hypothesis import strategies as st
 
-from lab import Batch, Family
-from lab.errors import UsageError
+from lab import Batch, Family, UsageError
 from variants.admission import require, within
 from variants.rigid import rollouts
 from variants.rigid.forests import forests, subtree_ends, tree_tables

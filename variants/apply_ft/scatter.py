@@ -54,7 +54,7 @@ def scatter(a: Arguments) -> list[Step]:
 
 @family.variant(deterministic=True)
 def scatter_sorted(a: Arguments) -> list[Step]:
-    if a.target.kind != "cuda":
+    if a.target.on_host or a.target.simulated:
         raise Unsupported("Warp's RUN_TO_RUN mode needs its CUDA runtime, and does nothing on the host.")
     depth = {-1: 0}
     for dof, parent in enumerate(a.dof_parentid.host):
@@ -71,4 +71,4 @@ def scatter_sorted(a: Arguments) -> list[Step]:
         wp.launch(kernel, a.ft.shape[:2], launch, block_dim=a.block_dim or 256)
 
     buffers: list[Buffer] = [a.table("last_dof", last_dofs(a)), a.dof_parentid, a.qfrc, *fields.values()]
-    return [*_cleared(a), *[Call(sorted_scatter, buffers)] * bool(a.qfrc.size)]
+    return [*_cleared(a), Call(sorted_scatter, buffers)] if a.qfrc.size else _cleared(a)

@@ -55,7 +55,7 @@ def _seating(
 
 @family.variant(deterministic=True)
 def warp_vote(a: Arguments) -> list[Step]:
-    if a.target.kind == "cpu":
+    if a.target.on_host:
         raise Unsupported("CUDA C++ does not run on the host. Use --device ptx, or a GPU.")
     ends, dof_body = subtree_ends(a.body_parentid.host), a.dof_bodyid.host
     parts = _parts(ends, moved_bodies(a))

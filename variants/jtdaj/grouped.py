@@ -26,7 +26,7 @@ def add_groups(rows: Rows, state: wp.array2d[int], warps: int, lanes: int, H: wp
 
 
 def grouped_steps(a: Arguments, h: Hessian) -> list[Step]:
-    threads = (1, 1) if a.target.kind == "cpu" else (_WARPS_PER_WORLD, 32)
+    threads = (1, 1) if a.target.on_host else (_WARPS_PER_WORLD, 32)
     return around_atomics(a, h, Launch(add_groups, (len(h.H), *threads), [h.rows, h.state, *threads, h.H]))
 
 

@@ -35,7 +35,7 @@ def library(a: Arguments) -> list[Step]:
     dense = functools.partial(dense_J, nv=len(a.M_rowadr))
     J = a.layout("dense J, zero past the last row", dense, a.nefc, a.rownnz, a.rowadr, a.colind, a.J)
     worlds, njmax, nv = J.shape
-    on_host = a.target.kind == "cpu"  # NumPy hands a transposed operand to BLAS as it is.
+    on_host = a.target.on_host  # NumPy hands a transposed operand to BLAS as it is.
     weighted = a.scratch("weighted", J.shape if on_host else (worlds, nv, njmax))
     return [
         Call(dense_product, [J, a.D, a.state, weighted.transpose(0, 2, 1) if on_host else weighted, a.H]),

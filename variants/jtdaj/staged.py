@@ -26,7 +26,7 @@ def padded_hessian(a: Arguments) -> Buffer:
 
 def staged_steps(a: Arguments, h: Hessian) -> list[Step]:
     """`h.H` comes from `padded_hessian`."""
-    if a.target.kind == "cpu":
+    if a.target.on_host:
         raise Unsupported("CUDA C++ does not run on the host. Use --device ptx, or a GPU.")
     nv, njmax = len(a.M_rowadr), a.D.shape[1]
     size = int(16 * _quads_before(nv) + 48 * nv + 16 * -(-njmax // 4))

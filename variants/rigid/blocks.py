@@ -82,7 +82,7 @@ def block_sum(value: float, lane: int) -> float:
 
 
 def lanes_of(a: Arguments) -> int:
-    return 1 if a.target.kind == "cpu" else a.block_dim or 32
+    return 1 if a.target.on_host else a.block_dim or 32
 
 
 def block_per_world(

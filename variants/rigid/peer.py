@@ -5,8 +5,7 @@ import copy
 import dataclasses
 import functools
 import importlib
-from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from collections.abc import Callable
 from typing import Any
 from unittest import mock
 
@@ -15,8 +14,6 @@ import numpy as np
 import warp as wp
 
 from lab import Arguments, Buffer, Record, Unsupported
-from lab.frontends.warp import kernels as warp_kernels
-from lab.support.watch import WATCH
 from variants.rigid import constraints
 
 _BENCHMARK_WORLDS = 8192
@@ -24,8 +21,7 @@ _BENCHMARK_WORLDS = 8192
 
 def module(name: str) -> Any:
     try:
-        with WATCH.paused():
-            return importlib.import_module(f"mujoco_warp._src.{name}")
+        return importlib.import_module(f"mujoco_warp._src.{name}")
     except ModuleNotFoundError as error:
         raise Unsupported("mujoco-warp is not installed. Install the lab with the extra `peers`.") from error
 
@@ -44,7 +40,7 @@ class Peer:
         def launches(d: dict[str, Any], efc: dict[str, Any], ctx: dict[str, Any]) -> None:
             worlds = len(d["nefc"])
             data = _with(self.d, **d, nworld=worlds, efc=_with(self.d.efc, **efc))
-            with _as_on_gpu(a) if a.target.kind != "cpu" else contextlib.nullcontext():
+            with _as_among_many_worlds() if a.target.simulated else contextlib.nullcontext():
                 function(self.m, data, _with(self.ctx, **ctx))
 
         done = a.layout("the peer's flags of finished worlds", lambda nefc: np.zeros(len(nefc), bool), a.nefc)
@@ -76,8 +72,7 @@ def peer_for(a: Arguments, sparse: bool) -> Peer:
     if not len(a.M_rowadr):
         raise Unsupported("MuJoCo Warp has nothing to launch for a model without dofs.")
     module("solver")
-    with WATCH.paused():
-        return _peer(a.mjcf, sparse, a.D.shape[1])
+    return _peer(a.mjcf, sparse, a.D.shape[1])
 
 
 @functools.lru_cache(maxsize=8)
@@ -127,45 +122,13 @@ def _blocks(a: Arguments) -> dict[str, Buffer]:
     }
 
 
-@contextlib.contextmanager
-def _as_on_gpu(a: Arguments) -> Iterator[None]:
-    """Three of its functions size grids by occupancy. On `ptx` each world gets the threads it has among 8192."""
-    solver, gpu = module("solver"), SimpleNamespace(is_cuda=True, is_cpu=False)
-    threads, groups, blocks = (
-        solver.efc_threads_per_world,
-        solver.jtdaj_groups_per_world,
-        solver._update_qfrc_constraint_blocks,
-    )
+def _as_among_many_worlds() -> Any:
+    """Two of its functions share the GPU out among the worlds. A few are counted with the threads they have in 8192."""
+    solver = module("solver")
+    sizers = {name: getattr(solver, name) for name in ("efc_threads_per_world", "jtdaj_groups_per_world")}
 
-    def worlds(count: int) -> int:
-        return _BENCHMARK_WORLDS if a.target.kind == "ptx" else count
+    def among_many(sizer: Callable[..., int], worlds: int, *rest: Any, **keywords: Any) -> int:
+        return sizer(_BENCHMARK_WORLDS, *rest, **keywords)
 
-    def groups_per_world(count: int, *rest: Any) -> int:
-        with mock.patch.object(wp, "get_device", lambda: gpu):
-            return groups(worlds(count), *rest)
-
-    replacements: dict[str, Any] = {
-        "efc_threads_per_world": lambda count, njmax, _, *rest, **more: threads(
-            worlds(count), njmax, gpu, *rest, **more
-        ),
-        "jtdaj_groups_per_world": groups_per_world,
-        "_update_qfrc_constraint_blocks": lambda m, d, *rest: blocks(
-            m, _with(d, qacc=SimpleNamespace(device=gpu)), *rest
-        ),
-    }
-    with (
-        mock.patch.multiple(solver, **replacements),
-        mock.patch.object(wp, "get_suggested_block_size", functools.partial(_occupancy, a)),
-    ):
-        yield
-
-
-def _occupancy(a: Arguments, kernel: Any, device: Any = None) -> tuple[int, int]:
-    """What cuOccupancyMaxPotentialBlockSize answers where registers are the limit."""
-    with WATCH.paused():
-        own = warp_kernels.isolate(kernel, ())
-        binary, _ = warp_kernels.for_gpu(own, own.kernel.module.options["block_dim"], a.target.arch)
-    resident = {75: 32, 80: 64, 90: 64, 100: 64, 103: 64}.get(a.target.arch, 48)
-    warps = min(resident, 4 * (512 // (-(-binary.figures.registers // 8) * 8)))
-    best = max(range(1, 33), key=lambda size: (warps // size * size, size))
-    return 32 * best, warps // best * a.target.multiprocessors
+    scaled: dict[str, Any] = {name: functools.partial(among_many, sizer) for name, sizer in sizers.items()}
+    return mock.patch.multiple(solver, **scaled)

@@ -8,7 +8,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from lab.errors import UsageError, unknown
+from lab import UsageError, unknown
 
 STATES = 256
 _MODELS = {path.stem: path for path in sorted(Path(__file__).with_name("models").glob("*.xml"))}

@@ -43,7 +43,7 @@ def solve_of(a: Arguments, H: Buffer | None = None, by_thread: bool = False) -> 
 
     def scratch(name: str, *shape: int, dtype: type = np.float32) -> Buffer:
         buffer = a.scratch(name, (worlds, *shape), dtype)
-        return a.batch_last(buffer) if by_thread and a.target.kind != "cpu" else buffer
+        return a.batch_last(buffer) if by_thread and not a.target.on_host else buffer
 
     found = {"qacc": a.qacc, "cost": scratch("cost"), "state": scratch("state", njmax, dtype=np.int32)}
     found |= {name: scratch(name, nv) for name in ("Ma", "qfrc_constraint", "grad")}

@@ -18,7 +18,7 @@ _MOST_BYTES = 64 * 1024  # Offsets have 16 bits.
 
 
 def fused_warp_steps(a: Arguments, init: Init) -> list[Step]:
-    if a.target.kind == "cpu":
+    if a.target.on_host:
         raise Unsupported("CUDA C++ does not run on the host. Use --device ptx, or a GPU.")
     nv, entries, fields = len(a.M_rowadr), a.M.shape[1], init.rows | init.given | init.found
     size = -(-(128 + 148 * nv + 4 * (entries + 1)) // 16) * 16

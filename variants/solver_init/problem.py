@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from lab import Batch, Family
-from lab.errors import UsageError
+from lab import Batch, Family, UsageError
 from variants.rigid import constraints
 from variants.rigid.admission import admit_rows
 from variants.rigid.constraints import MASS_TABLES, OPTIONAL, SOLVER_PATTERN, Arrays

@@ -66,7 +66,8 @@ def _mass_tables(a: Arguments) -> dict[str, Buffer]:
         zip(*mass_entries(a.M_rowadr.host, a.M_rownnz.host, a.M_colind.host), strict=True)
     ):
         terms[row].append((at, column))
-        terms[column] += [(at, row)] * bool(row != column)
+        if row != column:
+            terms[column] += [(at, row)]
     counts = [len(own) for own in terms]
     table = np.zeros((2, max(counts, default=0), len(terms)), np.int32)
     for dof, own in enumerate(terms):

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from lab import Batch, Family
-from lab.errors import UsageError, unknown
+from lab import Batch, Family, UsageError, unknown
 from variants.admission import require, within
 from variants.transport import geometry
 from variants.transport.geometry import CONCENTRIC, CYLINDRICAL, FRAME_OF_SHAPE, Array

@@ -3,12 +3,14 @@
 import contextlib
 from typing import Any
 
-# Slowdown by the hardware, by temperature (software and hardware) and by the power brake.
-_THROTTLED = 0x08 | 0x20 | 0x40 | 0x80
+# Slowdown by the software power cap, by the hardware, by temperature (software and hardware) and by the power brake.
+_THROTTLED = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
 _LOWEST_SHARE = 0.75
 
 
 class Clocks:
+    """The clock of the GPU on that bus."""
+
     def __init__(self, pci_bus_id: str) -> None:
         self.handle: Any = None
         self.highest = 0
@@ -31,6 +33,7 @@ class Clocks:
         return None
 
     def describe(self) -> dict[str, str]:
+        """Details for the results."""
         if self.read() is None:
             return {"clocks": "not recorded: NVML (nvidia-ml-py) is absent or refuses"}
         return {"driver": self.nvml.nvmlSystemGetDriverVersion()}

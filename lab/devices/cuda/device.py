@@ -13,11 +13,12 @@ import numpy as np
 from cupy.cuda import driver, runtime
 
 from lab.devices.base import GUARD, GUARD_BYTES, Device, Loaded, Sampler
+from lab.devices.cuda import KIND
 from lab.devices.cuda.clocks import Clocks
 from lab.devices.cuda.stream import Stopwatch, Stream, Work
 from lab.errors import Fault, Unsupported, UsageError
 from lab.model.buffers import Storage
-from lab.model.plan import Target
+from lab.model.platform import Gpu
 from lab.model.program import CallOp, CopyOp, FillOp, KernelOp, Leaf, Program, View, leaves, runs_on
 from lab.model.results import Hardware
 
@@ -28,12 +29,14 @@ _MOST_PREFIXES = 16
 
 
 class Cuda(Device):
+    """One GPU, with one stream and a pool of buffers that variants share."""
+
     def __init__(self, ordinal: int) -> None:
         self.gpu = cupy.cuda.Device(ordinal)
         self.gpu.use()
         self.properties = runtime.getDeviceProperties(ordinal)
         arch = 10 * self.properties["major"] + self.properties["minor"]
-        self.target = Target("cuda", arch, self.properties["multiProcessorCount"])
+        self.platform = KIND.platform(Gpu(arch, self.properties["multiProcessorCount"]))
         self.stream = Stream()
         self.clocks = Clocks(self.gpu.pci_bus_id)
         self.pool: dict[str, Any] = {}
@@ -64,9 +67,15 @@ class Cuda(Device):
         return self.pool[key] + GUARD_BYTES
 
     def load(self, program: Program) -> Loaded:
+        gpu = self.platform.gpu
         for figures in (binary.figures for binary in program.binaries.values()):
-            if not runs_on(figures.arch, self.target.arch):
-                raise Unsupported(f"Kernel '{figures.name}' is built for sm_{figures.arch}, not sm_{self.target.arch}.")
+            if not runs_on(figures.arch, gpu.arch):
+                raise Unsupported(f"Kernel '{figures.name}' is built for sm_{figures.arch}, not sm_{gpu.arch}.")
+        if program.multiprocessors not in (None, gpu.multiprocessors):
+            raise Unsupported(
+                f"Its grids are sized for {program.multiprocessors} multiprocessors, and this GPU has "
+                f"{gpu.multiprocessors}. Pack it with --multiprocessors {gpu.multiprocessors}."
+            )
         self._make_current()
         return _OnGpu(program, self)
 
@@ -86,13 +95,13 @@ class Cuda(Device):
         copy_us, empties_us = (median(Stopwatch(self.stream, [work] * 10)()[1:]) for work in (copy, empties))
         self.release()
         details = {
-            "architecture": f"sm_{self.target.arch}",
+            "architecture": f"sm_{self.platform.gpu.arch}",
             "L2": f"{self.properties['l2CacheSize'] / 2**20:g} MiB",
             "driver's CUDA": str(runtime.driverGetVersion()),
             "CuPy": cupy.__version__,
             **self.clocks.describe(),
         }
-        name, multiprocessors = self.properties["name"].decode(), self.target.multiprocessors
+        name, multiprocessors = self.properties["name"].decode(), self.platform.gpu.multiprocessors
         return Hardware(name, details, multiprocessors, 2 * size / copy_us / 1e3, empties_us / _MOST_NODES)
 
 
@@ -167,17 +176,17 @@ class _OnGpu(Loaded):
         once = Stopwatch(self.stream, [_in_turn(preparation), together(steps)] * 2)
         runs = int(max(min(_SAMPLE_US / max(once()[-1], 1), _MOST_NODES / max(len(steps), 1)), 1))
 
-        def timer(work: list[Work]) -> Callable[[], float]:
+        def timer(work: list[Work]) -> tuple[Stopwatch, Callable[[], float]]:
             if apart:
                 watch = Stopwatch(self.stream, [_in_turn(preparation), together(work)] * min(runs, _RUNS_APART))
-                return lambda: median(watch()[1::2])
+                return watch, lambda: median(watch()[1::2])
             watch = Stopwatch(self.stream, [together(work), together(work * runs)])  # The first warms the caches.
-            return lambda: watch()[1] / runs
+            return watch, lambda: watch()[1] / runs
 
         def by_step() -> dict[str, float]:
             """The growth from each prefix of the plan to the next, or for a long plan, events between the steps."""
             if len(steps) <= _MOST_PREFIXES:
-                timers = [timer(steps[: n + 1]) for n in range(len(steps))]
+                timers = [timer(steps[: n + 1])[1] for n in range(len(steps))]
                 each = np.diff(np.median([[take() for take in timers] for _ in range(5)], axis=0), prepend=0)
             else:
                 watch = Stopwatch(self.stream, [_in_turn(preparation), *steps])
@@ -187,10 +196,14 @@ class _OnGpu(Loaded):
                 times[op.name] += max(float(elapsed), 0.0)
             return dict(times)
 
-        host = "includes host time, since a Call waits for the GPU" if once.synchronises else "host time hidden"
-        launched = f"direct launches ({host})" if self.program.calls_python else "graph replay"
-        bracket = "around each run, which adds their own few µs" if apart else "around many runs"
-        return Sampler(timer(steps), by_step, f"{launched}, CUDA events {bracket}, {'flushed' if flush else 'warm'} L2")
+        def method() -> str:
+            launched = "direct launches" if self.program.calls_python else "graph replay"
+            host = "includes host time, since the GPU waited for it" if whole.overtaken else "host time hidden"
+            bracket = "around each run, which adds their own few µs" if apart else "around many runs"
+            return f"{launched} ({host}), CUDA events {bracket}, {'flushed' if flush else 'warm'} L2"
+
+        whole, take = timer(steps)
+        return Sampler(take, by_step, method)
 
     def _restorer(self, storage: Storage) -> Work:
         assert storage.data

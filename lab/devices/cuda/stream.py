@@ -13,8 +13,9 @@ from cupy.cuda import driver, runtime
 
 Work = Callable[[], object]
 _MAX_DYNAMIC_SHARED_SIZE = 8
-_LONGEST_HOLD_NS = 20_000_000
-_TRIES = 3
+_SHORTEST_HOLD_NS = 200_000
+_LONGEST_HOLD_NS = 1_000_000_000  # Under the two seconds after which a display's watchdog ends a kernel.
+_TRIES = 4
 
 
 class Stream:
@@ -91,29 +92,35 @@ class Stream:
 class Stopwatch:
     """Times items between events, all queued behind a kernel that holds the stream for as long as queueing takes.
 
-    Work that waits for the GPU overtakes any hold. `synchronises` says so: its times include the host's part.
+    Work that waits for the GPU, or that fills the driver's queue, outlasts any hold. `overtaken` then says that the
+    times include the host's part.
     """
 
     def __init__(self, stream: Stream, work: Sequence[Work]) -> None:
         self.stream, self.work = stream, work
         self.events = [cupy.cuda.Event() for _ in range(len(work) + 1)]
-        self.hold_ns, self.synchronises = 200_000, False
+        self.hold_ns, self.overtaken = _SHORTEST_HOLD_NS, False
 
     def __call__(self) -> list[float]:
         """Microseconds for each item."""
-        for _ in range(_TRIES):
-            queueing = self._run()
-            if queueing < self.hold_ns or self.synchronises:
-                break
-            self.hold_ns = min(2 * queueing, _LONGEST_HOLD_NS)
-        else:
-            self.hold_ns, self.synchronises = 0, True
+        if not self.overtaken:
+            self.overtaken = not any(self._run_hidden() for _ in range(_TRIES))
+        if self.overtaken:
+            self._run(0)
         return [1e3 * cupy.cuda.get_elapsed_time(start, stop) for start, stop in itertools.pairwise(self.events)]
 
-    def _run(self) -> int:
-        stream = self.stream.stream
-        self.stream.helper("hold", 1, self.hold_ns)()
+    def _run_hidden(self) -> bool:
+        """Whether the hold lasted. The next is twice what this one needed, so it also shrinks after a hiccup."""
+        held = self.hold_ns
+        queueing = self._run(held)
+        self.hold_ns = min(max(2 * queueing, _SHORTEST_HOLD_NS), _LONGEST_HOLD_NS)
+        return queueing < held
+
+    def _run(self, hold_ns: int) -> int:
+        """Nanoseconds from before the hold could begin until all was queued."""
+        stream, hold = self.stream.stream, self.stream.helper("hold", 1, hold_ns)
         start = time.perf_counter_ns()
+        hold()
         self.events[0].record(stream)
         for item, event in zip(self.work, self.events[1:], strict=True):
             item()

@@ -2,12 +2,9 @@
 
 import inspect
 import re
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-from lab.support.cache import digest
 
 
 def count_lines(source: str) -> int:
@@ -17,21 +14,8 @@ def count_lines(source: str) -> int:
 
 
 def unit_name(path: Path, function: str | None = None) -> str:
+    """Names a file or a function, the same in every checkout."""
     return f"{path.parent.name}/{path.name}" + (f":{function}" if function else "")
-
-
-def included_files(source: str, folders: Sequence[Path]) -> dict[Path, str]:
-    """The text of each header that `source` includes, directly or not, from `folders`."""
-    found: dict[Path, str] = {}
-    pending = [(source, list(folders))]
-    while pending:
-        text, search = pending.pop()
-        for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', text, re.MULTILINE):
-            path = next(((folder / name).resolve() for folder in search if (folder / name).is_file()), None)
-            if path and path not in found:
-                found[path] = path.read_text(encoding="utf-8-sig", errors="replace")
-                pending.append((found[path], [path.parent, *folders]))
-    return found
 
 
 def python_lines(function: Callable[..., Any]) -> dict[str, int]:
@@ -57,14 +41,3 @@ def helper_lines(function: Callable[..., Any]) -> dict[str, int]:
             lines |= own
             pending += [v for name in current.__code__.co_names if callable(v := current.__globals__.get(name))]
     return lines
-
-
-def file_key(function: Callable[..., Any]) -> str:
-    """Stands for the code behind a `Call`: the function's name, and every imported file in or under its folder."""
-    try:
-        home = Path(inspect.getfile(function)).parent
-    except TypeError:
-        return digest(getattr(function, "__name__", type(function).__name__))
-    imported = {Path(file) for module in list(sys.modules.values()) if (file := getattr(module, "__file__", None))}
-    nearby = sorted(f for f in imported if f.is_relative_to(home) and "site-packages" not in f.relative_to(home).parts)
-    return digest(getattr(function, "__qualname__", ""), *(file.read_bytes() for file in nearby if file.is_file()))

@@ -6,6 +6,7 @@ import importlib.metadata
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lab.errors import Fault, UsageError
 
@@ -21,7 +22,9 @@ def _installed(distribution: str, pattern: str) -> Path:
 
 @functools.cache
 def version() -> str:
-    return importlib.metadata.version("nvidia-cuda-nvcc")
+    """Stands for the compilers and their headers in a cache key."""
+    packages = ("nvidia-cuda-nvcc", "nvidia-cuda-nvdisasm", "nvidia-cuda-runtime", "nvidia-cuda-cccl")
+    return " ".join(map(importlib.metadata.version, packages))
 
 
 def headers() -> list[Path]:
@@ -41,41 +44,45 @@ def run(tool: str, *arguments: object) -> str:
     return done.stdout + done.stderr
 
 
-def supported_architectures() -> list[int]:
-    count = ctypes.c_int()
-    _nvrtc().nvrtcGetNumSupportedArchs(ctypes.byref(count))
-    architectures = (ctypes.c_int * count.value)()
-    _nvrtc().nvrtcGetSupportedArchs(architectures)
-    return list(architectures)
-
-
 @functools.cache
-def _nvrtc() -> ctypes.CDLL:
-    ctypes.CDLL(str(_installed("nvidia-cuda-nvrtc", "libnvrtc-builtins.so.*")))  # NVRTC opens it by name.
-    return ctypes.CDLL(str(_installed("nvidia-cuda-nvrtc", "libnvrtc.so.*")))
+def _nvrtc() -> Any:
+    """NVIDIA's bindings take whichever NVRTC is already loaded, and without this, perhaps one for CUDA 12."""
+    for library in ("libnvrtc-builtins.so.*", "libnvrtc.so.*"):
+        ctypes.CDLL(str(_installed("nvidia-cuda-nvrtc", library)))
+    from cuda.bindings import nvrtc
+
+    return nvrtc
+
+
+def nvrtc_version() -> tuple[int, int]:
+    """Of the NVRTC in this process, which CuPy may have chosen first."""
+    return _nvrtc().nvrtcVersion()[1:]
+
+
+def supported_architectures() -> list[int]:
+    """Those that NVRTC compiles for, such as 90."""
+    return list(_nvrtc().nvrtcGetSupportedArchs()[1])
 
 
 def compile_cuda(source: str, filename: str, entry: str, options: Sequence[str]) -> tuple[str, str]:
     """The PTX of a CUDA C++ source, and the mangled name of `entry`, which may be a template instance."""
-    nvrtc, program = _nvrtc(), ctypes.c_void_p()
+    nvrtc = _nvrtc()
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), filename.encode(), 0, [], [])
 
-    def text(what: str) -> str:
-        size = ctypes.c_size_t()
-        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
-        result = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc, f"nvrtcGet{what}")(program, result)
-        return result.value.decode()
+    def text(size_of: Any, read: Any) -> str:
+        result = bytearray(size_of(program)[1])
+        read(program, result)
+        return result.rstrip(b"\0").decode(errors="replace")
 
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), filename.encode(), 0, None, None)
     try:
         nvrtc.nvrtcAddNameExpression(program, entry.encode())
-        flags = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
-        if nvrtc.nvrtcCompileProgram(program, len(options), flags):
-            log = text("ProgramLog").strip()
-            remedy = " Add its folder to `include`. NVRTC has no host headers: use <cuda/std/cstdint> and the like."
-            raise Fault(f"NVRTC cannot compile '{entry}': {log}" + remedy * ("open source file" in log))
-        symbol = ctypes.c_char_p()
-        nvrtc.nvrtcGetLoweredName(program, entry.encode(), ctypes.byref(symbol))
-        return text("PTX"), (symbol.value or b"").decode()
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).strip()
+            if "open source file" in log:
+                log += " Add its folder to `include`. NVRTC has no host headers: use <cuda/std/cstdint> and the like."
+            raise Fault(f"NVRTC cannot compile '{entry}': {log}")
+        _, symbol = nvrtc.nvrtcGetLoweredName(program, entry.encode())
+        return text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol.decode()
     finally:
-        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+        nvrtc.nvrtcDestroyProgram(program)

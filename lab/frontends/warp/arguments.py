@@ -15,6 +15,7 @@ from lab.model.program import Parameter
 
 
 def pack_arguments(kernel: Any, name: str, dim: tuple[int, ...], arguments: Sequence[Any]) -> list[Parameter]:
+    """The launch bounds, then each argument."""
     declared = kernel.adj.args
     if len(arguments) != len(declared):
         labels = ", ".join(variable.label for variable in declared)

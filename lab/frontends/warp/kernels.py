@@ -4,45 +4,54 @@ import contextlib
 import copy
 import functools
 import itertools
-import json
-import os
+import math
 import re
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import warp as wp
 from warp._src import context
 
-from lab.errors import Fault, Unsupported
+from lab.errors import Fault, Unsupported, UsageError
+from lab.frontends.base import Lowered, block_of, dim_of
 from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import assemble
-from lab.frontends.toolchain.sources import count_lines, included_files, python_lines, unit_name
+from lab.frontends.toolchain.headers import headers_of
+from lab.frontends.toolchain.sources import count_lines, python_lines, unit_name
+from lab.frontends.warp import arguments, modules
 from lab.model.buffers import Buffer
+from lab.model.family import LAUNCH_AXES
+from lab.model.plan import Plan
 from lab.model.program import Binary, HostCode
-from lab.support.cache import cached, digest, folder
-from lab.support.watch import WATCH
+from lab.model.steps import Launch
+from lab.support.cache import cached, digest
 
+# What Warp's native/warp.cu passes to NVRTC, and so to the ptxas within it, at each level of optimisation below 3.
+_FAST_COMPILE = {0: "mid", 1: "mid", 2: "min"}
 _LOAD_NUMBERS = itertools.count(step=1024)
 _COOPERATION = re.compile(r"\b(tile|untile|tile_\w+|block_dim)\s*\(|WP_TILE_|__syncthreads")
 
 
-@functools.cache
-def start() -> None:
-    wp.config.log_level = wp.LOG_WARNING
-    wp.config.kernel_cache_dir = wp.config.kernel_cache_dir or str(folder("warp"))
-    with _native_messages():  # Without a driver it warns, which `list` and --device cuda say better.
-        wp.init()
-    load = context.Module.load
-
-    def load_off_the_clock(*args: Any, **keywords: Any) -> Any:
-        with WATCH.paused():
-            return load(*args, **keywords)
-
-    context.Module.load = load_off_the_clock  # A Call compiles its kernels when it first launches them.
+def lower(step: Launch, plan: Plan) -> Lowered:
+    """Compile the kernel, and give it the grid and parameters that `wp.launch` would."""
+    own, on_host = isolate(step.kernel, step.args), plan.platform.on_host
+    dim, block = dim_of(step), block_of(step, plan)
+    if on_host and step.any_block:
+        block = 1
+    if step.tiled:
+        dim = (*dim, block)
+    code: Binary | HostCode
+    if on_host:
+        block = block if own.cooperates else 1
+        code, grid, shared_bytes = for_host(own, block), (1, 1, 1), 0
+    else:
+        compiled_for = block if own.cooperates else LAUNCH_AXES["block_dim"]
+        code, shared_bytes = for_gpu(own, compiled_for, plan.platform.gpu.arch)
+        grid = arguments.grid(own.kernel, max(math.prod(dim), 1), block, step.max_blocks)
+    parameters = arguments.pack_arguments(own.kernel, own.name, dim, step.args)
+    return Lowered(own.name, code, grid, block, shared_bytes, parameters, own.lines)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +65,13 @@ class WarpKernel:
     failures: dict[str, str] = field(default_factory=dict)
 
 
-def isolate(kernel: Any, arguments: Sequence[Any]) -> WarpKernel:
-    start()
+def isolate(kernel: Any, values: Sequence[Any]) -> WarpKernel:
+    """The kernel, or for a generic one, its overload for these arguments."""
+    modules.start()
     if kernel.is_generic:
         examples = [
             wp.empty((0,) * v.ndim, dtype=wp.dtype_from_numpy(v.dtype), device="cpu") if isinstance(v, Buffer) else v
-            for v in arguments
+            for v in values
         ]
         kernel = kernel._add_normalized_overload(kernel.infer_argument_types(examples))
     return _isolate(kernel)
@@ -91,11 +101,8 @@ def _isolate(original: Any) -> WarpKernel:
         lines |= python_lines(function.func)
         texts += [function.adj.source, function.native_snippet or ""]
     if build := options["extra_build_options"]:
-        # Warp hashes the preamble but not what it includes, so name those files as dependencies.
         folders = [Path(path) for path in (*build.extra_cuda_include_dirs, *build.extra_cpu_include_dirs, "/")]
-        headers = included_files(f"{build.extra_cuda_preamble}\n{build.extra_cpu_preamble}", folders)
-        kernel.module.options["extra_build_options"] = build = copy.copy(build)
-        build.extra_build_dependencies = [*build.extra_build_dependencies, *headers]
+        headers = headers_of(f"{build.extra_cuda_preamble}\n{build.extra_cpu_preamble}", folders).texts
         lines |= {unit_name(path): count_lines(text) for path, text in headers.items()}
         texts += [build.extra_cpu_preamble, *headers.values()]
     return WarpKernel(kernel, name, any(_COOPERATION.search(text) for text in texts), lines)
@@ -117,42 +124,29 @@ def _called(adjoint: Any, found: dict[Any, None]) -> dict[Any, None]:
 
 @functools.cache
 def for_host(own: WarpKernel, block_dim: int) -> HostCode:
-    with _compiler_messages(own, "cpu"):
-        loaded = own.kernel.module.load("cpu", block_dim)
-    hooks = loaded.get_kernel_hooks(own.kernel)
-    return HostCode(digest(loaded.module_hash, block_dim), hooks.forward, loaded)
+    """The kernel's host function, loaded."""
+    with _compiler_messages(own, "host"):
+        loaded, key = modules.load(own.kernel.module, wp.get_device("cpu"), block_dim)
+    return HostCode(key, loaded.get_kernel_hooks(own.kernel).forward, loaded)
 
 
 @functools.cache
 def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
     """The binary, and the dynamic shared memory that its tiles need."""
-    module = own.kernel.module
+    with _compiler_messages(own, "gpu"):
+        source = modules.generate(own.kernel.module, block_dim, arch)
+    ((label, shared_bytes),) = source.meta.items()
 
-    def build() -> tuple[Binary, int]:
-        with tempfile.TemporaryDirectory() as directory, _compiler_messages(own, "gpu"):
-            module.options["block_dim"] = block_dim
-            module.mark_modified()
-            (path,) = wp.compile_aot_module(module, arch=arch, module_dir=Path(directory, "out"), use_ptx=True)
-            ptx, meta = path.read_text(), json.loads(next(path.parent.glob("*.meta")).read_text())
-        ((label, shared_bytes),) = meta.items()
-        options = () if module.options["fuse_fp"] else ("--fmad=false",)
-        return assemble(own.name, label.removesuffix("_smem_bytes"), ptx, arch, options), shared_bytes
+    def build() -> Binary:
+        with _compiler_messages(own, "gpu"):
+            ptx = source.compile("kernel.ptx").decode()
+        options = [] if source.options["fuse_fp"] else ["--fmad=false"]
+        if level := _FAST_COMPILE.get(source.options["optimization_level"]):
+            options.append(f"--Ofast-compile={level}")
+        return assemble(own.name, label.removesuffix("_smem_bytes"), ptx, arch, tuple(options))
 
-    key = digest(module.get_module_hash(block_dim), own.name, block_dim, arch, wp.config.version, toolkit.version())
-    return cached("binaries", key, tuple[Binary, int], build)
-
-
-@contextlib.contextmanager
-def _native_messages() -> Iterator[IO[str]]:
-    sys.stderr.flush()
-    with tempfile.TemporaryFile("w+") as log:
-        original = os.dup(2)
-        os.dup2(log.fileno(), 2)
-        try:
-            yield log
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
+    key = source.key and digest(source.key, own.name, toolkit.version())
+    return cached("binaries", key, Binary, build), shared_bytes
 
 
 @contextlib.contextmanager
@@ -160,9 +154,11 @@ def _compiler_messages(own: WarpKernel, side: str) -> Iterator[None]:
     """Warp's native compilers print their errors and raise only a code. Put the errors into the exception."""
     if side in own.failures:
         raise Fault(own.failures[side])
-    with _native_messages() as log:
+    with modules.native_messages() as log:
         try:
             yield
+        except UsageError:
+            raise
         except Exception as error:
             log.seek(0)
             errors = " ".join(re.findall(r"error: .*", log.read())[:3]) or " ".join(str(error).split())

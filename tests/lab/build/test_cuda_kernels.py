@@ -1,10 +1,13 @@
+import re
+
 import numpy as np
 import pytest
 import warp as wp
 
-from lab import CudaKernel, Family, Launch
+from lab import CudaKernel, Family, Launch, run
 from lab.errors import Fault, Unsupported
 from lab.frontends.toolchain import toolkit
+from lab.frontends.toolchain.binary import inspect_cubin
 from tests.support import checked, load
 
 family = Family("double", lambda rng, n=100: {"x": rng.random(n, dtype=np.float32)}, lambda x: {"y": 2.0 * x})
@@ -92,3 +95,22 @@ def by_vector(x: wp.array[wp.vec3], y: wp.array[float]):
 def test_mistakes_are_explained(variant, message):
     with pytest.raises(Fault, match=message):
         load(family, variant, "ptx")
+
+
+def test_a_buffer_of_another_type_is_named_when_the_case_goes_wrong():
+    wide = Family("wide", lambda rng: {"x": rng.random(100)}, lambda x: {"y": 2.0 * x})
+    wide.variant(name="narrow")(plan(CudaKernel(SOURCE, "twice")))
+    (row,) = run(wide, devices=["ptx"]).rows
+    assert "Argument 1 of kernel 'twice' is a pointer to float32, but got the float64 buffer 'x'" in row["reason"]
+
+
+@pytest.mark.parametrize("level", [1, 2, 3])
+def test_ptxas_gives_the_cubin_that_warp_would_at_each_optimisation_level(level, tmp_path):
+    @wp.kernel(module="unique", enable_backward=False, module_options={"optimization_level": level})
+    def waves(x: wp.array[float], y: wp.array[float]):
+        y[wp.tid()] = wp.sin(x[wp.tid()]) / x[wp.tid()]
+
+    (ours,) = load(family, lambda a: [Launch(waves, 100, [a.x, a.y])], "ptx")[0].program.binaries.values()
+    (cubin,) = wp.compile_aot_module(waves.module, arch=90, module_dir=tmp_path / "warp", use_ptx=False)
+    symbol = re.search(r"\.text\.(\w+)", toolkit.run("nvdisasm", cubin))[1]
+    assert inspect_cubin(symbol, cubin, None).figures.sass_instructions == ours.figures.sass_instructions

@@ -8,7 +8,7 @@ from warp import launch
 from lab import Family, Record
 from lab.errors import Unsupported
 from lab.model.program import leaves
-from tests.support import checked, load
+from tests.support import DOUBLE, checked, lab, load, outputs, write
 
 family = Family(
     "sums", lambda rng: {"x": rng.random((6, 64), dtype=np.float32)}, lambda x: {"y": 3 * x.sum(axis=1) + 1}
@@ -110,3 +110,76 @@ def test_what_cannot_be_recorded_is_refused_with_the_reason(function, reason):
     with pytest.raises(Unsupported, match=f"{reason}.*Use Call"):
         load(family, lambda a: [Record(function, [a.x, a.y])])
     assert wp.launch is launch
+
+
+@wp.kernel
+def marks(y: wp.array[float], value: float):
+    y[wp.tid()] = value
+
+
+PREBUILT, DEFAULT = wp.zeros(1, device="cpu"), wp.get_device("cpu")
+QUESTIONS = {
+    "default": lambda y: wp.get_device().is_cuda,
+    "argument": lambda y: not y.device.is_cpu,
+    "prebuilt": lambda y: PREBUILT.device.is_cuda and DEFAULT.is_cuda,
+    "allocated": lambda y: wp.zeros(1).device.is_cuda,
+    "counts": lambda y: (y.device.sm_count, y.device.arch) == (132, 90),
+    "available": lambda y: wp.is_cuda_available() and wp.get_preferred_device().is_cuda,
+    "text": lambda y: str(y.device).startswith("cuda") and f"{y.device}" == y.device.alias,
+    "equal": lambda y: y.device != "cpu" and y.device != wp.get_device("cpu") and y.device == "cuda:0",
+    "occupancy": lambda y: wp.get_suggested_block_size(marks) == (1024, 2 * 132),
+    "stream": lambda y: y.device.is_cuda and not y.device.stream.is_capturing,
+}
+
+
+@pytest.mark.parametrize("question", QUESTIONS)
+def test_recorded_code_sees_the_device_that_the_plan_is_for(question):
+    def branches(y):
+        wp.launch(marks, 6, [y, float(QUESTIONS[question](y))])
+
+    def plan(a):
+        return [Record(branches, [a.y])]
+
+    assert [outputs(family, plan, device)["y"][0] for device in ("ptx", "cpu")] == [1, 0]
+    assert DEFAULT.is_cpu and str(DEFAULT) == "cpu"
+
+
+def test_a_question_asked_before_the_recording_is_a_doubt(tmp_path):
+    early = """
+    ON_GPU = wp.get_device().is_cuda
+
+    @family.variant
+    def recorded(a):
+        return [Record(lambda x, y: wp.launch(twice, 1 if ON_GPU else len(x), [x, y]), [a.x, a.y])]
+    """
+    done = lab(tmp_path, "run", write(tmp_path / "d.py", DOUBLE, early), "--device", "ptx")
+    assert "d.py:19 asked for `is_cuda` outside the recording" in done.row("recorded")["reason"]
+
+
+@pytest.mark.parametrize("device", ["cpu", "ptx"])
+def test_a_prebuilt_hash_grid_is_refused_by_name(device):
+    grid = wp.HashGrid(4, 4, 4, device="cpu")
+
+    @wp.kernel
+    def near(grid: wp.uint64, y: wp.array[float]):
+        y[wp.tid()] = float(wp.hash_grid_point_id(grid, wp.tid()))
+
+    for function in (lambda y: wp.launch(near, 6, [grid.id, y]), lambda y: grid.build(wp.zeros(6, wp.vec3), 1.0)):
+        with pytest.raises(Unsupported, match="wp.HashGrid"):
+            load(family, lambda a, function=function: [Record(function, [a.y])], device)
+
+
+def test_a_function_that_differs_between_calls_is_said_to_keep_state():
+    calls, pair = [], [wp.zeros(6), wp.ones(6)]
+
+    def counts(y):
+        calls.append(1)
+        wp.launch(marks, 6, [y, float(len(calls))])
+
+    def swaps(y):
+        pair.reverse()
+        wp.copy(y, pair[0])
+
+    for function in (counts, swaps):
+        with pytest.raises(Unsupported, match="keeps state between calls"):
+            load(family, lambda a, function=function: [Record(function, [a.y])])

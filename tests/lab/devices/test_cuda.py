@@ -1,6 +1,7 @@
 import ctypes
 import importlib
 import inspect
+import re
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,11 +12,14 @@ import pytest
 import lab.devices.cuda
 from lab import Family, Fill, Launch
 from lab.build.lower import build
-from lab.devices import probe
-from lab.errors import UsageError
+from lab.devices import choose, passed_over
+from lab.devices.cuda import probe
+from lab.devices.cuda.clocks import Clocks
+from lab.errors import Unsupported, UsageError
 from lab.frontends.toolchain import toolkit
 from lab.measure.check import check
 from lab.model.family import Variant
+from lab.model.platform import Gpu, Platform
 from lab.model.problem import problem_at
 from tests import support
 from tests.lab.devices.cupy_stand_in import StandIn
@@ -35,7 +39,7 @@ def rehearsal(monkeypatch):
 
     def load(family, plan):
         problem = problem_at(family, {"n": 100})
-        program = build(Variant("v", plan, False), problem, device.target)
+        program = build(Variant("v", plan, False), problem, device.platform)
         stand_in.ptx_of |= {binary.cubin: binary.ptx for binary in program.binaries.values()}
         loaded = device.load(program)
         return loaded, check(loaded, problem)
@@ -68,7 +72,7 @@ def test_the_events_bracket_the_plan_and_nothing_else(rehearsal, flush):
     rehearsal.log.clear()
     assert sampler.take() == pytest.approx(2)
     assert rehearsal.log[0] == "hold" and ("memset" in rehearsal.log) == ("copy" in rehearsal.log) == flush
-    assert ("flushed L2" if flush else "warm L2") in sampler.method
+    assert ("flushed L2" if flush else "warm L2") in sampler.method()
     if flush:
         assert sampler.steps() == pytest.approx({"a": 1, "b": 1})
 
@@ -99,7 +103,7 @@ def test_the_helper_kernels_assemble(arch, tmp_path):
 @pytest.mark.parametrize(
     ("version", "gpus", "cupy", "message"),
     [
-        (12040, 1, True, "too old: it supports CUDA 12.4"),
+        (12040, 1, True, "too old: it supports CUDA 12.4.*cuda-compat"),
         (13000, 0, True, "no GPU 0"),
         (13000, 1, False, "CuPy is not installed"),
         (None, 0, True, "No NVIDIA driver"),
@@ -119,8 +123,8 @@ def test_asking_for_cuda_says_what_is_lacking(monkeypatch, version, gpus, cupy, 
     monkeypatch.setattr(ctypes, "CDLL", library)
     monkeypatch.setattr(probe, "installed", lambda module: cupy or module != "cupy")
     with pytest.raises(UsageError, match=message):
-        probe.choose(["cuda"])
-    assert probe.choose([]) == ["cpu", "ptx"]
+        choose(["cuda"])
+    assert choose([]) == ["cpu", "ptx"] and re.search(message, passed_over()["cuda"])
 
 
 @pytest.mark.gpu
@@ -128,7 +132,8 @@ def test_asking_for_cuda_says_what_is_lacking(monkeypatch, version, gpus, cupy, 
 def test_a_gpu_run_has_times_steps_and_a_floor(tmp_path, cache):
     support.write(tmp_path / "e.toml", f'family = "jtdaj"\ncache = "{cache}"\nvariants = ["staged", "library"]')
     done = support.lab(tmp_path, "run", "e.toml", "--device", "cuda")
-    assert all(float(row["median_us"]) > 0 for row in done.rows)
+    timed = [row for row in done.rows if "Install a CUDA toolkit" not in row["reason"]]  # `library` needs cuBLAS.
+    assert len(timed) >= 2 and all(float(row["median_us"]) > 0 for row in timed)
     assert "time over floor" in done.report and f"{cache} L2" in done.report
 
 
@@ -143,3 +148,42 @@ def test_an_illegal_address_fails_one_variant_only(tmp_path):
         tmp_path, "run", support.write(tmp_path / "d.py", support.DOUBLE, stray), "--device", "cuda", status=1
     )
     assert [row["status"] for row in done.rows] == ["ok", "failed"] and done.row("plain")["median_us"]
+
+
+def test_the_hold_outlasts_slow_queueing_shrinks_again_and_owns_up_when_it_cannot(rehearsal, monkeypatch):
+    stream, now, cost = sys.modules["lab.devices.cuda.stream"], [0], [257 * 150_000]
+    monkeypatch.setattr(stream, "time", SimpleNamespace(perf_counter_ns=lambda: now[0]))
+    watch = stream.Stopwatch(rehearsal.device.stream, [lambda: now.__setitem__(0, now[0] + cost[0])])
+    watch()
+    assert watch.hold_ns > cost[0] and not watch.overtaken
+    cost[0] = 1000
+    watch()
+    assert watch.hold_ns == 200_000
+    cost[0] = 5 * 10**9
+    watch()
+    assert watch.overtaken
+
+
+def test_grids_sized_for_another_gpu_are_not_timed(rehearsal):
+    def by_multiprocessors(a):
+        return [Launch(scale, 100, [a.x, 2.0, a.y], max_blocks=a.target.multiprocessors)]
+
+    problem, elsewhere = problem_at(double, {"n": 100}), Platform("cuda", Gpu(90, 132))
+    with pytest.raises(Unsupported, match="sized for 132 .* has 4. Pack it with --multiprocessors 4"):
+        rehearsal.device.load(build(Variant("v", by_multiprocessors, False), problem, elsewhere))
+    assert build(Variant("v", right, False), problem, elsewhere).multiprocessors is None
+
+
+def test_a_software_power_cap_counts_as_throttling():
+    pynvml = pytest.importorskip("pynvml")
+    clocks = Clocks("none")
+    clocks.handle, clocks.nvml = (
+        "gpu",
+        SimpleNamespace(
+            NVMLError=pynvml.NVMLError,
+            NVML_CLOCK_SM=pynvml.NVML_CLOCK_SM,
+            nvmlDeviceGetClockInfo=lambda *_: 1900,
+            nvmlDeviceGetCurrentClocksEventReasons=lambda _: pynvml.nvmlClocksEventReasonSwPowerCap,
+        ),
+    )
+    assert clocks.read() == (1900, True)

@@ -128,3 +128,8 @@ def test_an_allowance_is_per_element_and_can_mark_what_nobody_reads():
 def test_a_size_that_cannot_fit_is_refused_before_it_is_made(n, message):
     with pytest.raises(UsageError, match=message):
         problem_at(double, {"n": n})
+
+
+def test_large_integers_that_differ_are_printed_differently():
+    family = Family("big", make, lambda x: {"y": np.array([2**60 + 1])})
+    assert f"y[0] is {2**60}, not {2**60 + 1}" in checked(family, lambda a: [Fill(a.y, 2**60)]).complaint

@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 import pytest
-from rich.console import Console
 
+from lab.commands.profile import add_profile
 from lab.errors import UsageError
 from lab.formats.results import read_results
 from lab.model.counts import Counts
@@ -14,7 +14,6 @@ from lab.nsight.imports import read_export
 from lab.nsight.metrics import COLLECTED, Launched
 from lab.report.compose import full
 from lab.report.document import markdown
-from lab.runner.store import Store
 from lab.runner.sweep import Request
 from tests.support import DOUBLE, environment, lab, results_of, timed_case, write
 
@@ -64,8 +63,21 @@ def test_under_a_hand_typed_nsys_ranges_nest_and_nothing_is_timed(tmp_path):
 @pytest.mark.nsight
 @pytest.mark.parametrize("chip", ["gh100", "gb202"])
 def test_ncu_knows_every_metric_that_is_collected(chip):
-    known = set(re.findall(r"^\w+", tools.export("ncu", chip, "--query-metrics", "--chips", chip), re.MULTILINE))
-    assert {metric.partition(".")[0] for metric in COLLECTED} - known == {"launch__registers_per_thread"}
+    listing = tools.export("ncu", chip, "--query-metrics", "--chips", chip)
+    current = set(re.findall(r"^(\w+)\b(?!.*DEPRECATED)", listing, re.MULTILINE))
+    assert {metric.partition(".")[0] for metric in COLLECTED} - current == {"launch__registers_per_thread"}
+
+
+def test_a_compressed_report_is_read(tmp_path, monkeypatch):
+    script = """#!/bin/sh
+    case $1 in --import) printf '"ID","Kernel Name","gpu__time_duration.sum"\\n"","","us"\\n"0","k","3"\\n';;
+    *) : > proof; : > ncu/lab.ncu-repz;; esac"""
+    (tmp_path / "bin").mkdir()
+    write(tmp_path / "bin" / "ncu", script).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.chdir(tmp_path)
+    (launched,) = profile.Capture("ncu", [], tmp_path).run(tmp_path / "proof")
+    assert (launched.kernel, launched.metrics) == ("k", {"duration_us": 3})
 
 
 def test_a_missing_tool_is_an_error_with_its_remedy(tmp_path):
@@ -89,9 +101,7 @@ def test_a_profiler_that_gets_nothing_is_an_error(tmp_path, monkeypatch, script,
     write(tmp_path / "ncu", f"#!/bin/sh\n{script}\n").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UsageError, match=message):
-        profile.profile(
-            "ncu", Request(), ["cuda"], Store(tmp_path, results_of([timed_case("old", 1)])), Console(quiet=True)
-        )
+        add_profile("ncu", Request(devices=["cuda"]), tmp_path / "out")
 
 
 def test_counters_reach_their_variant_and_step_and_stand_beside_the_counts(tmp_path):
@@ -99,7 +109,7 @@ def test_counters_reach_their_variant_and_step_and_stand_beside_the_counts(tmp_p
     counted = Case(
         "sweep", "toy", "new", "ptx", {"n": 8}, "ok", counts={"sum": Counts(1, 1, 10, 200, 10, load_sectors=50)}
     )
-    store = Store(tmp_path, results_of([*cases, counted]))
+    results = results_of([*cases, counted])
 
     def launch(variant, phase, sectors):
         ranges = [("lab", name) for name in ("capture", "sweep", f"{variant}.cuda.n=8", phase, "sum")]
@@ -111,8 +121,8 @@ def test_counters_reach_their_variant_and_step_and_stand_beside_the_counts(tmp_p
         launch("new", "measure", 40),
         launch("new", "check", 7),
     ]
-    store.add(profile.attribute("ncu", launches, cases, store))
-    report = markdown(full(store.results))
+    assert profile.attribute("ncu", launches, cases, {}) == cases
+    report = markdown(full(results))
     assert "300 → 100" in report and "50 / 100 = 0.500×" in report
 
 

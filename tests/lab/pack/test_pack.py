@@ -3,9 +3,10 @@ import zipfile
 
 import pytest
 
+from lab.devices import device_named
 from lab.errors import UsageError
 from lab.formats.packs import Pack, read_manifest, vet_pack_device
-from lab.runner.supply import device_named
+from lab.model.platform import Gpu
 from tests.support import DOUBLE, ROOT, lab, write
 
 EXTRA = """
@@ -87,5 +88,5 @@ def test_damage_and_a_newer_format_are_named(folder, tmp_path):
 
 @pytest.mark.gpu
 def test_a_pack_runs_on_the_gpu(tmp_path):
-    lab(tmp_path, "pack", write(tmp_path / "d.py", DOUBLE), "--arch", device_named("cuda", 90).target.arch)
+    lab(tmp_path, "pack", write(tmp_path / "d.py", DOUBLE), "--arch", device_named("cuda", Gpu()).platform.gpu.arch)
     assert float(lab(tmp_path, "run", "pack.zip", "--device", "cuda").row("plain")["median_us"]) > 0

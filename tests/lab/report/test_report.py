@@ -12,9 +12,8 @@ from lab.formats.table import csv_text
 from lab.model.experiment import Experiment, Goal, Policy, Published, Ratio
 from lab.model.results import Case
 from lab.report import compose
-from lab.report.dispatch import dispatch_sentence
 from lab.report.document import markdown
-from lab.report.worth import worth_table
+from lab.report.worth import dispatch_sentence, worth_table
 from lab.report.write import write_report
 from tests.support import lab, results_of, timed_case
 
@@ -46,8 +45,14 @@ def sheets(cases, **policy):
     ],
 )
 def test_the_recommendation_follows_the_policy(times, width, policy, advice):
-    found = sheets(sweep(times, width=width), **policy)
+    found = sheets(sweep(times, "cuda", width), **policy)
     assert advice in worth_table(found[0], found).rows[1]
+
+
+def test_host_time_advises_only_on_running_on_the_host():
+    for times, advice in (({1: (10, 20)}, "no gain on the host"), ({1: (10, 5)}, "use it on the host")):
+        report = markdown(compose.full(results_of(sweep(times))))
+        assert advice in report and "not worth it" not in report and "replace the baseline" not in report
 
 
 def test_what_another_device_found_counts_and_lines_are_split_into_own_and_shared():
@@ -88,7 +93,7 @@ def test_targets_and_published_findings_stand_beside_the_measurement():
     theirs = Published(
         "Their paper", "it halves the time.", [Ratio("new", "old", 0.5, crossover="n", per_multiprocessor=128)]
     )
-    experiment = Experiment("toy", name="sweep", baseline="old", target=goals, published=[theirs])
+    experiment = Experiment("toy", name="sweep", baseline="old", goals=goals, published=[theirs])
     report = markdown(compose.full(results_of(sweep({1: (10, 4), 2: (10, 16)}), experiment)))
     assert (
         "| 0.400× to 1.60× | missed | n=2 |" in report and "| 0.400× | met |" in report and "| unmeasured |" in report
@@ -101,7 +106,7 @@ def test_targets_and_published_findings_stand_beside_the_measurement():
 def test_drift_between_timings_decides_neither_a_target_nor_a_rule():
     cases = sweep({1: (10, 4), 2: (10, 4)})
     cases[3].timing.median_us = 12  # Resumed on a machine three times as slow, beside a baseline that took 30.
-    experiment = Experiment("toy", name="sweep", baseline="old", target=[Goal("new", "cpu", 0.5, against=["old"])])
+    experiment = Experiment("toy", name="sweep", baseline="old", goals=[Goal("new", "cpu", 0.5, against=["old"])])
     report = markdown(compose.full(results_of(cases, experiment)))
     assert "| 0.400× | met |" in report and "one variant is enough: new alone" in report
 

@@ -94,7 +94,7 @@ def test_each_kind_of_trouble_is_one_row_and_the_rest_are_measured(tmp_path):
     expected = {
         "half": ("wrong", "y[500]"),
         "uncompilable": ("failed", "undefined_name"),
-        "raises": ("failed", "d.py, line 38: ZeroDivisionError"),
+        "raises": ("failed", "d.py:38: ZeroDivisionError"),
         "exits": ("failed", "SystemExit"),
         "misspelt": ("failed", "Did you mean 'y'"),
         "segfaults": ("failed", "SIGSEGV"),
@@ -243,8 +243,8 @@ def test_captured_inputs_and_their_expected_values(tmp_path):
         (["d.py", "--device", "gpu"], "Unknown device 'gpu'"),
         (["d.py", "--device", "cuda:99"], "Cannot use --device cuda:99"),
         (["d.py", "--inputs", "d.py"], "Cannot read d.py"),
-        (["syntax.py"], "syntax.py, line 2: invalid syntax"),
-        (["raises.py"], "raises.py, line 2: KeyError"),
+        (["syntax.py"], "syntax.py:2: invalid syntax"),
+        (["raises.py"], "raises.py:2: KeyError"),
         (["apply_ft", "--set", "worlds=900000000"], "too large"),
     ],
 )

@@ -41,7 +41,7 @@ def test_device_tables_settings_and_the_baseline(tmp_path):
     (path := tmp_path / "e.toml").write_text(CLEAN)
     assert cases(path) == [("scatter", 16, 0), ("gather", 16, 0), ("scatter", 16, 1), ("gather", 16, 1)]
     assert cases(path, "ptx")[0] == ("scatter", 64, 0)
-    assert cases(path, variants=["subtree"], settings=["worlds=1e3", "loaded=.5"]) == [
+    assert cases(path, variants=["subtree"], axes={"worlds": ["1e3"], "loaded": [".5"]}) == [
         ("scatter", 1000, 0.5),
         ("subtree", 1000, 0.5),
     ]
@@ -67,10 +67,11 @@ def test_a_file_as_people_save_it(tmp_path):
         ("format = 1", "margin = -1", r"e.toml, line 1: Expected `float` > 0"),
         ("format = 1", "format = 2", r"has format 2.*Upgrade"),
         ("apply_ft", "apply", r"e.toml, line 2: .*Did you mean 'apply_ft'"),
+        ("device.cpu", "device.cdua", r"line 8: .*Did you mean 'cuda'"),
         ("[0, 1]", "[]", r"line 6: The axis 'loaded' has no values"),
         ("16", str(list(range(1, 30000))), r"The limit is 100000"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_broken_file_gets_its_path_line_and_cause(tmp_path, old, new, message):
     (path := tmp_path / "e.toml").write_text(CLEAN.replace(old, new))
@@ -83,12 +84,12 @@ def test_built_in_experiments_name_only_what_their_families_have():
     assert {study.experiment.name for study in studies} >= {*catalog.builtin_families(), "block_size"}
     for study in studies:
         experiment = study.experiment
-        named = {name for goal in experiment.target for name in (goal.variant, *goal.against)}
+        named = {name for goal in experiment.goals for name in (goal.variant, *goal.against)}
         named |= {
             name for ratio in experiment.ratios for name in (ratio.variant, ratio.against) if isinstance(name, str)
         }
         assert named <= {*experiment.variants, "floor"}
-        assert {axis for claim in (*experiment.target, *experiment.ratios) for axis in claim.where} <= {
+        assert {axis for claim in (*experiment.goals, *experiment.ratios) for axis in claim.where} <= {
             *study.defaults,
             "variant",
         }

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lab.analysis.sheet import Sheet
-from lab.model.experiment import Value, value_text
-from lab.report.words import percent
-from lab.report.worth import determinism, everywhere, is_sound
+from lab.analysis.sheet import Sheet, everywhere
+from lab.analysis.worth import determinism, is_sound
+from lab.model.experiment import Value
 
 _MOST_FOLDS = 10
+LEAST_GAIN = 0.01  # What a rule must gain on a single contender to be worth stating.
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Rule:
     second: int
 
     def choose(self, column: np.ndarray) -> np.ndarray:
+        """The contender at each value of the axis."""
         return np.where(_side(column, self.value), self.first, self.second)
 
 
@@ -60,7 +61,43 @@ def held_out(column: np.ndarray, losses: np.ndarray) -> np.ndarray:
     return losses[np.arange(len(column)), chosen]
 
 
-def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
+@dataclass(frozen=True)
+class Loss:
+    """Time lost against the best choice for each point, as a share of it."""
+
+    mean: float
+    worst: float
+
+    @classmethod
+    def of(cls, logs: np.ndarray) -> "Loss":
+        """From the logarithms of ratios."""
+        return cls(math.expm1(logs.mean()), math.expm1(logs.max()))
+
+
+@dataclass(frozen=True)
+class Split:
+    """Use `first` if the `axis` stands in this `relation` to `value`, and else `second`."""
+
+    axis: str
+    relation: str
+    value: Value
+    first: str
+    second: str
+    held_out: Loss
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """The best `single` contender and its `loss`. Unless that is `enough`, a `split` if one gains on it."""
+
+    single: str
+    loss: Loss
+    enough: bool
+    split: Split | None = None
+
+
+def dispatch(sheet: Sheet, sheets: Sequence[Sheet]) -> Dispatch | None:
+    """None where there is no choice to make."""
     policy, points = sheet.experiment.policy, sheet.timed
     names = [
         name
@@ -70,34 +107,21 @@ def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
         and (determinism(cases) or not policy.deterministic)
     ]
     if len(points) < 2 or len(names) < 2:
-        return ""
+        return None
     logs = np.log([[paired[name] for name in names] for paired in (sheet.paired_us(row) for _, row in points)])
     losses = logs - logs.min(axis=1, keepdims=True)
     single = int(losses.mean(axis=0).argmin())
-    among = " among those that are deterministic," * policy.deterministic
-    lead, what = f"On {sheet.device},{among}", "variant" if sheet.experiment.compare == "variant" else "value"
-    alone = f"{names[single]} alone loses {_loss(losses[:, single])} against the best choice for each point"
-    if losses[:, single].max() <= math.log1p(max(policy.largest_loss, sheet.experiment.margin)):
-        return f"{lead} one {what} is enough: {alone}."
-    columns = {
-        axis: np.array([p[axis] for p, _ in points]) for axis in sheet.varying if all(axis in p for p, _ in points)
-    }
-    rules = {axis: fit(column, losses) for axis, column in columns.items()}
-    fitted = {
-        axis: losses[np.arange(len(points)), rules[axis].choose(column)].mean() for axis, column in columns.items()
-    }
+    loss = Loss.of(losses[:, single])
+    if loss.worst <= max(policy.largest_loss, sheet.experiment.margin):
+        return Dispatch(names[single], loss, enough=True)
+    axes = [axis for axis in sheet.varying if all(axis in point for point, _ in points)]
+    columns = {axis: np.array([point[axis] for point, _ in points]) for axis in axes}
+    rules = {axis: fit(columns[axis], losses) for axis in axes}
+    fitted = {axis: losses[np.arange(len(points)), rules[axis].choose(columns[axis])].mean() for axis in axes}
     axis = min(fitted, key=lambda name: fitted[name], default="")
-    if not axis or rules[axis].first == rules[axis].second or losses[:, single].mean() - fitted[axis] < 0.01:
-        return f"{lead} one {what} is enough, as no rule on one axis gains 1% on it: {alone}."
+    if not axis or rules[axis].first == rules[axis].second or losses[:, single].mean() - fitted[axis] < LEAST_GAIN:
+        return Dispatch(names[single], loss, enough=False)
     rule, column = rules[axis], columns[axis]
-    test = f"<= {value_text(rule.value)}" if column.dtype.kind in "if" else f"== {value_text(rule.value)}"
-    unseen = held_out(column, losses)
-    doubt = " That is no better, so the rule needs more points." * bool(unseen.mean() >= losses[:, single].mean())
-    return (
-        f"{lead} use {names[rule.first]} if {axis} {test} else {names[rule.second]}. Here {alone}; the rule loses "
-        f"{_loss(unseen)} on held-out points, which it was not fitted to.{doubt}"
-    )
-
-
-def _loss(logs: np.ndarray) -> str:
-    return f"{percent(math.expm1(logs.mean()))} on average and {percent(math.expm1(logs.max()))} at worst"
+    relation = "<=" if column.dtype.kind in "if" else "=="
+    split = Split(axis, relation, rule.value, names[rule.first], names[rule.second], Loss.of(held_out(column, losses)))
+    return Dispatch(names[single], loss, enough=False, split=split)

@@ -1,0 +1,81 @@
+"""Catches a plan that remembers an answer, by giving it other inputs after it has seen the first."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lab.devices.base import Device, Loaded
+from lab.errors import Trouble, UsageError, classified
+from lab.measure.check import check, compare
+from lab.model.family import Batch, Family
+from lab.model.problem import Problem, problem_from
+from lab.model.program import Program
+
+_SCALE = 0.75
+
+
+@dataclass
+class OtherInputs:
+    """`build` gives the variant's program for a problem, and `judge` the problem with its expected values."""
+
+    family: Family
+    device: Device
+    build: Callable[[Problem], Program]
+    judge: Callable[[Problem], Problem]
+
+    def complaint(self, loaded: Loaded, problem: Problem, reseeded: Problem | None) -> str:
+        """What is wrong on the inputs of another seed or, if that changes nothing, on scaled ones."""
+        try:
+            if reseeded and _keys(reseeded) != _keys(problem):
+                other = self.judge(reseeded)
+                complaint = check(self._given(loaded, other), other, once=True).complaint
+                return complaint and f"It passes, and then is wrong on the inputs of another seed: {complaint}"
+            return self._stale_when_scaled(loaded, problem)
+        finally:
+            loaded.reset(0, inputs=True)  # Other variants share the buffers.
+
+    def _given(self, loaded: Loaded, other: Problem) -> Loaded:
+        """The same steps in the same memory, so with what they remember, unless the plan follows the inputs."""
+        program = self.build(other)
+        if program.premises != loaded.program.premises:
+            return self.device.load(program)
+        twin = copy.copy(loaded)
+        twin.program = replace(loaded.program, storages=program.storages)
+        return twin
+
+    def _stale_when_scaled(self, loaded: Loaded, problem: Problem) -> str:
+        """Scaled inputs may be ones that the kernel need not take, so only the very bits of the old answer count."""
+        before = _outputs(loaded)
+        try:
+            with classified():
+                other = self.judge(problem_from(self.family, _scaled(problem)))
+                after = _outputs(self._given(loaded, other))
+        except (Trouble, UsageError):
+            return ""
+        for name, values in after.items():
+            if values.tobytes() == before[name].tobytes() and compare(name, values, other.outputs[name])[1]:
+                return f"It gives the same '{name}' when its inputs are scaled, so it remembers its answer."
+        return ""
+
+
+def _outputs(loaded: Loaded) -> dict[str, np.ndarray]:
+    loaded.reset(0, inputs=True)
+    loaded.run()
+    return {name: loaded.result(view).copy() for name, view in loaded.program.outputs.items()}
+
+
+def _scaled(problem: Problem) -> Batch:
+    states, shared, index = {}, dict(problem.scalars), None
+    for name, data in problem.inputs.items():
+        values = data.array * _SCALE if data.array.dtype.kind in "fc" else data.array
+        if data.index:
+            states[name], index = values, data.index.array
+        else:
+            shared[name] = values
+    return Batch(states, 0 if index is None else index, shared=shared)
+
+
+def _keys(problem: Problem) -> list[str]:
+    return [data.key for data in problem.inputs.values()]

@@ -1,0 +1,80 @@
+"""What a plan is built for, and the limits of NVIDIA's architectures that decide how many blocks are resident."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """Limits of one multiprocessor, from CUDA's table of compute capabilities, and how many a typical card has."""
+
+    warps: int
+    blocks: int
+    shared_kib: int
+    multiprocessors: int
+
+
+_ARCHITECTURES = {
+    75: Architecture(32, 16, 64, 40),  # T4
+    80: Architecture(64, 32, 164, 108),  # A100
+    86: Architecture(48, 16, 100, 84),  # RTX A6000
+    87: Architecture(48, 16, 164, 16),  # AGX Orin
+    89: Architecture(48, 24, 100, 142),  # L40
+    90: Architecture(64, 32, 228, 132),  # H100 SXM
+    100: Architecture(64, 32, 228, 148),  # B200
+    110: Architecture(48, 24, 228, 20),  # AGX Thor
+    120: Architecture(48, 24, 100, 188),  # RTX PRO 6000
+}
+_PARTITIONS = 4
+_REGISTERS_PER_LANE = 512  # In one partition: 65,536 registers over 4 partitions of 32 lanes.
+_REGISTER_UNIT = 8
+_SHARED_UNIT = 128
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """The GPU that code is compiled and sized for. Without one at hand, that is an H100."""
+
+    arch: int = 90
+    multiprocessors: int = 132
+
+    @classmethod
+    def typical(cls, arch: int) -> "Gpu":
+        """A common card of that architecture."""
+        return cls(arch, cls(arch).limits.multiprocessors)
+
+    @property
+    def limits(self) -> Architecture:
+        """An architecture that is not listed has those of the one before it."""
+        return _ARCHITECTURES[max((known for known in _ARCHITECTURES if known <= self.arch), default=75)]
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """What the system takes of each block's shared memory."""
+        return 1024 if self.arch >= 80 else 0
+
+    @property
+    def most_shared_bytes(self) -> int:
+        """The shared memory that one block can have."""
+        return 1024 * self.limits.shared_kib - self.reserved_shared_bytes
+
+    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
+        """How many such blocks fit on a multiprocessor at once. With none, the kernel cannot launch."""
+        warps = -(-threads // 32)
+        by_registers = _PARTITIONS * (_REGISTERS_PER_LANE // _rounded_up(max(registers, 1), _REGISTER_UNIT))
+        shared = _rounded_up(shared_bytes + self.reserved_shared_bytes, _SHARED_UNIT)
+        by_shared = 1024 * self.limits.shared_kib // max(shared, 1)
+        return min(min(self.limits.warps, by_registers) // warps, by_shared, self.limits.blocks)
+
+
+def _rounded_up(amount: int, unit: int) -> int:
+    return -(-amount // unit) * unit
+
+
+@dataclass(frozen=True)
+class Platform:
+    """A kind of device and its GPU. Code runs `on_host`, or is GPU code, which a `simulated` device only executes."""
+
+    kind: str
+    gpu: Gpu = Gpu()
+    on_host: bool = False
+    simulated: bool = False

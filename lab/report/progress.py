@@ -1,0 +1,50 @@
+"""A command's progress in the terminal."""
+
+from collections import Counter
+from typing import Self
+
+import rich.progress
+
+from lab.model.results import Case
+from lab.report.terminal import case_line, make_console, plain, status_text
+from lab.runner.session import Listener, Tested
+
+
+class Progress(Listener):
+    """Prints a line for each case. In a `with`, a terminal also gets a bar."""
+
+    def __init__(self) -> None:
+        self.console = make_console()
+        self.statuses: Counter[str] = Counter()
+        self.bar = rich.progress.Progress(
+            rich.progress.TextColumn("cases"),
+            rich.progress.BarColumn(),
+            rich.progress.MofNCompleteColumn(),
+            rich.progress.TimeElapsedColumn(),
+            console=self.console,
+            transient=True,
+            refresh_per_second=1,
+            disable=not self.console.is_terminal,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.bar.stop()
+
+    def expect(self, cases: int) -> None:
+        self.bar.start()
+        self.task = self.bar.add_task("", total=cases)
+
+    def row(self, case: Case) -> None:
+        self.console.print(case_line(case), soft_wrap=True)
+        self.bar.advance(self.task)
+
+    def tested(self, tested: Tested) -> None:
+        self.statuses[tested.status] += 1
+        line = plain(f" {tested.family} {tested.variant} on {tested.device}: {tested.text}")
+        self.console.print(status_text(tested.status).append(line), soft_wrap=True)
+
+    def remark(self, text: str) -> None:
+        self.console.print(plain(text), soft_wrap=True)

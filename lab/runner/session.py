@@ -1,0 +1,51 @@
+"""What `run`, `check`, `pack` and `list` share: where their work runs, and who hears of its progress."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lab.devices import kind_of
+from lab.model.results import Case, Status
+from lab.runner import catalog
+from lab.runner.targets import Selection, Study, Target, names_of, resolve
+from lab.support.jobs import Executor, InProcess
+from lab.support.workers import Workers
+
+
+@dataclass(frozen=True)
+class Tested:
+    """What `check` found of one variant on one device."""
+
+    family: str
+    variant: str
+    device: str
+    status: Status
+    text: str
+
+
+class Listener:
+    """Hears of a command's progress. This one says nothing."""
+
+    def expect(self, cases: int) -> None:
+        """So many rows will come."""
+
+    def row(self, case: Case) -> None:
+        """A row of `run` is final."""
+
+    def tested(self, tested: Tested) -> None:
+        """`check` is done with a variant."""
+
+    def remark(self, text: str) -> None:
+        """Something that the user should know."""
+
+
+def executor_for(targets: Sequence[Target], devices: Sequence[str] = ()) -> Executor:
+    """A `Family` object reaches a worker only by a fork, and CUDA does not survive one: on a GPU it runs in place."""
+    given = [name for name in names_of(targets) if catalog.is_given(name)]
+    if given and any(kind_of(label).on_gpu for label in devices):
+        return InProcess()
+    return Workers(inherited=given)
+
+
+def studies_of(targets: Sequence[Target], selection: Selection, executor: Executor) -> list[Study]:
+    """Resolve the targets. Users' files are run by the executor."""
+    return resolve(targets, selection, lambda origin: executor.call(catalog.describe, origin, catalog.scope_of(origin)))

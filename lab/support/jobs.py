@@ -1,0 +1,123 @@
+"""The one seam for running work somewhere: jobs, the messages that come back from them, and who carries them out."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+from lab.errors import UsageError, explain
+from lab.support import witness
+from lab.support.watch import Watch
+
+Work = Callable[[Any, Watch], Iterator[Any]]
+
+
+class Retire(Exception):
+    """Raised in a worker whose memory or CUDA context can no longer be trusted. Its job starts again in a new one."""
+
+
+@dataclass
+class Job:
+    """`work(argument, watch)` runs in a worker, and `receive` gets each thing that it yields.
+
+    `blame` gets the member and the cause when the worker dies. It must change `argument`, for the job starts again.
+    Jobs share a process only if they have the same `scope`, because a process can import only one `helper.py`.
+    """
+
+    work: Work
+    argument: Any
+    receive: Callable[[Any], None]
+    blame: Callable[[int, str], None] | None = None
+    scope: str = ""
+
+
+@dataclass(frozen=True)
+class Yielded:
+    """A value, and the digests of the users' files that were newly read to make it."""
+
+    value: Any
+    files: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The job is done."""
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The job met bad usage, which ends the command."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Retired:
+    """The job raised `Retire`."""
+
+
+Message = Yielded | Finished | Refused | Retired
+
+
+def perform(work: Work, argument: Any, watch: Watch) -> Iterator[Message]:
+    """Do a job in this process. The last message says how it ended."""
+    witness.begin()
+    watch.release()
+    try:
+        for value in work(argument, watch):
+            yield Yielded(value, witness.report())
+    except Retire:
+        yield Retired()
+    except Exception as error:
+        yield Refused(str(error) if isinstance(error, UsageError) else explain(error))
+    else:
+        yield Finished()
+
+
+class Executor(ABC):
+    """Runs jobs somewhere. Use it in a `with`, which frees what it holds."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, str] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    @abstractmethod
+    def run(self, jobs: Iterable[Job], width: int = 1) -> None:
+        """Carry out every job, at most `width` at a time."""
+
+    def call(self, function: Callable[[Any], Any], argument: Any, scope: str = "") -> Any:
+        """What `function(argument)` returns in a worker."""
+        answers: list[Any] = []
+        self.run([Job(functools.partial(_once, function), argument, answers.append, scope=scope)])
+        return answers[0]
+
+    def deliver(self, job: Job, message: Message) -> None:
+        """Hand a value to its job, or raise a refusal."""
+        if isinstance(message, Refused):
+            raise UsageError(message.message)
+        if isinstance(message, Yielded):
+            for name, digest in message.files.items():
+                if self.files.setdefault(name, digest) != digest:
+                    raise witness.changed(name)
+            job.receive(message.value)
+
+
+def _once(function: Callable[[Any], Any], argument: Any, watch: Watch) -> Iterator[Any]:
+    yield function(argument)
+
+
+class InProcess(Executor):
+    """Runs jobs in the calling process, so nothing stops a crash or a hang."""
+
+    def run(self, jobs: Iterable[Job], width: int = 1) -> None:
+        for job in jobs:
+            message: Message = Retired()
+            while isinstance(message, Retired):
+                for message in perform(job.work, job.argument, Watch()):
+                    self.deliver(job, message)

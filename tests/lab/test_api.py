@@ -1,0 +1,64 @@
+"""`run` and `check` from Python, and the lab beside users' files that have its names."""
+
+import csv
+import ctypes
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lab import Call, Family, UsageError, check, run
+from tests.support import DOUBLE, environment, write
+
+SMALL = ["--device=ptx", "--set=trial=1"]
+
+
+def doubling(**functions):
+    family = Family("double", lambda rng, n=50: {"x": rng.random(n, np.float32)}, lambda x: {"y": 2 * x})
+    for name, function in {"right": lambda x, y: np.multiply(x, 2, out=y), **functions}.items():
+        family.variant(name=name)(lambda a, function=function: [Call(function, [a.x, a.y])])
+    return family
+
+
+def test_rows_are_keyed_as_the_csv_is_and_nothing_is_written_unasked(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "d.py", DOUBLE)
+    outcome = run("d.py", devices=["ptx"], variants=["plain"], axes={"n": [32, 64]}, out=None)
+    assert [(row["n"], row["sectors"], row["median_us"]) for row in outcome.rows] == [(32, 8, None), (64, 16, None)]
+    assert outcome.passed and [path.name for path in tmp_path.iterdir()] == ["d.py"]
+    written = run(tmp_path / "d.py", devices="ptx", axes={"n": 32}, out="out")
+    assert list(written.rows[0]) == next(csv.reader((tmp_path / "out" / "results.csv").read_text().splitlines()))
+    with pytest.raises(UsageError, match="Did you mean 'n'"):
+        run("d.py", axes={"nn": 1})
+
+
+def test_a_family_object_is_checked_and_cannot_take_its_caller_down():
+    check(doubling(), examples=3, devices=["cpu"])
+    short = doubling(short=lambda x, y: np.multiply(x[:7], 2, out=y[:7]))
+    with pytest.raises(AssertionError, match=r"(?s)wrong double short on cpu.*n=8"):
+        check(short, examples=20, devices=["cpu"])
+    outcome = run(doubling(crashes=lambda x, y: ctypes.string_at(0)), devices=["cpu"])
+    assert [row["status"] for row in outcome.rows] == ["ok", "failed"] and not outcome.passed
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    write(tmp_path / "d.py", DOUBLE)
+    write(tmp_path / "script.py", "import lab\nprint(lab.run('d.py', devices=['ptx']).rows[0]['status'])")
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment(), capture_output=True)
+    assert done.stdout == b"ok\n", done.stderr
+
+
+def test_users_files_hide_neither_the_lab_nor_its_built_ins(tmp_path):
+    write(tmp_path / "lab.py", DOUBLE, "import variants\nfrom variants.calibration import problem\nvariants.MINE")
+    write(tmp_path / "variants.py", "MINE = 1")
+    (tmp_path / "experiments").mkdir()
+    script = Path(sys.executable).with_name("kernel-lab")
+    done = subprocess.run(
+        [script, "run", "lab.py", "calibration", *SMALL], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "double plain on ptx" in done.stdout, done.stdout + done.stderr
+    (tmp_path / "lab.py").unlink()
+    command = [sys.executable, "-m", "lab", "run", "calibration", *SMALL]
+    assert subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True).returncode == 0
