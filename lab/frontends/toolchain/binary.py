@@ -47,7 +47,7 @@ def assemble(name: str, symbol: str, ptx: str, arch: int, options: tuple[str, ..
 def inspect_cubin(name: str, path: Path, ptx: str | None) -> Binary:
     """A cubin that the user built, read back with nvdisasm."""
     listing = toolkit.run("nvdisasm", path)
-    sections = dict(re.findall(r"^//-{5,} (\S+) -+$(.*?)(?=^//-{5,} |\Z)", listing, re.MULTILINE | re.DOTALL))
+    sections = dict(re.findall(r"^//-{5,} (\S+) +-+$(.*?)(?=^//-{5,} |\Z)", listing, re.MULTILINE | re.DOTALL))
     symbol = find_entry(name, [key.removeprefix(".text.") for key in sections if key.startswith(".text.")])
     entry, sass = re.escape(symbol), _readable(sections[f".text.{symbol}"])
 
