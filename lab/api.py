@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,6 +78,7 @@ def check(
     """Test every variant of `targets` on `examples` inputs drawn by Hypothesis. `axes` fixes some of the axes.
 
     Raises AssertionError with the shrunk input if one is wrong or fails, and with the reasons if none could run.
+    Warns where passing proves little.
     """
     __tracebackhide__ = True
     from lab.runner.checker import check_targets
@@ -86,10 +88,14 @@ def check(
         raise UsageError(f"`examples` must be at least 1, not {examples}.")
     selection = _selection(variants, axes, None)
     found = check_targets(targets, selection, _names(devices), examples, timeout, _listener or Listener())
-    if not _passed([each.status for each in found]):
-        faulty = [each for each in found if each.status in ("wrong", "failed")]
-        lines = [f"{t.status} {t.family} {t.variant} on {t.device}: {t.text}" for t in faulty or found]
+    faulty = [each for each in found if each.status in ("wrong", "failed")]
+    asked = [each for each in found if each.variant in selection.variants] or found
+    if faulty or not any(each.status == "ok" for each in asked):
+        lines = [f"{t.status} {t.family} {t.variant} on {t.device}: {t.text}" for t in faulty or asked]
         raise AssertionError("\n".join(lines if faulty else ["Nothing was checked.", *lines]))
+    for each in found:
+        if each.doubt and _listener is None:
+            warnings.warn(f"{each.family} {each.variant} on {each.device}: {each.doubt}", stacklevel=2)
 
 
 def _passed(statuses: list[str]) -> bool:

@@ -8,6 +8,7 @@ import contextlib
 import copy
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType, SimpleNamespace
 from typing import Any
@@ -26,6 +27,9 @@ Patch = tuple[Any, str, Any]
 
 _CORE = tuple(f"warp._src.{name}" for name in ("context", "types", "utils", "tape", "codegen", "build"))
 _TELLING = ("is_cuda", "is_cpu", "arch", "sm_count")
+_COUNTERS = ("is_cuda_available", "get_cuda_device_count", "get_cuda_devices", "is_device_available")
+# A plan has one stream and its memory from the start, so these change nothing in it.
+_IDLE = ("synchronize_stream", "synchronize_event", "record_event", "wait_event", "wait_stream", "set_mempool_enabled")
 _ASKED_EARLY: dict[str, str] = {}  # An import happens once in a process, and its answers stay for every plan.
 
 
@@ -41,6 +45,12 @@ def patched(patches: list[Patch]) -> Iterator[None]:
         for owner, name, new in patches:
             stack.enter_context(mock.patch.object(owner, name, new))
         yield
+
+
+def is_seen_through(error: Exception) -> bool:
+    """Whether Warp's core raised this because the device is not really a GPU."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    return frame.f_globals.get("__name__") in _CORE and "CUDA" in str(error)
 
 
 def patches_for(plan: Plan) -> list[Patch]:
@@ -86,8 +96,8 @@ def patches_for(plan: Plan) -> list[Patch]:
         (wp, "is_mempool_supported", lambda device: device is not named_host),
         (wp, "is_mempool_enabled", lambda device: device is not named_host),
         (wp, "get_stream", lambda device=None: shown["stream"]()),
-        (wp, "ScopedStream", lambda *_, **__: contextlib.nullcontext()),
-        (wp, "synchronize_stream", lambda *_: None),
+        *((wp, name, lambda *_, **__: contextlib.nullcontext()) for name in ("ScopedStream", "ScopedMempool")),
+        *((wp, name, lambda *_, **__: None) for name in _IDLE),
     ]
 
 
@@ -130,12 +140,12 @@ def _suggested_block_size(plan: Plan, kernel: Any, device: Any = None) -> tuple[
 
 @contextlib.contextmanager
 def noting_questions(home: str) -> Iterator[None]:
-    """Note where the file `home`, or the top of any user's module, is told that there is only the host."""
+    """Note where the file `home`, or any other of the user's, is told that there is only the host."""
     modules.start()
 
     def note(frame: FrameType, what: str) -> None:
         file = frame.f_code.co_filename
-        if file == home or (frame.f_code.co_name == "<module>" and not is_library(file)):
+        if file == home or not (is_library(file) or _is_core(frame)):
             _ASKED_EARLY.setdefault(file, f"{file}:{frame.f_lineno} asked for {what}")
 
     def look(device: Any, name: str) -> Any:
@@ -143,15 +153,15 @@ def noting_questions(home: str) -> Iterator[None]:
             note(sys._getframe(1), f"`{name}`")
         return object.__getattribute__(device, name)
 
-    def asking(function: Callable[[], Any]) -> Callable[[], Any]:
-        def ask() -> Any:
-            if not (answer := function()):
+    def asking(function: Callable[..., Any]) -> Callable[..., Any]:
+        def ask(*arguments: Any) -> Any:
+            if not (answer := function(*arguments)):
                 note(sys._getframe(1), f"`wp.{function.__name__}`")
             return answer
 
         return ask
 
-    counters = [(wp, name, asking(getattr(context, name))) for name in ("is_cuda_available", "get_cuda_device_count")]
+    counters = [(wp, name, asking(getattr(context, name))) for name in _COUNTERS]
     with patched([(context.Device, "__getattribute__", look), *counters]):
         yield
 

@@ -34,6 +34,9 @@ def build(variant: Variant, problem: Problem, platform: Platform, block_dim: int
     program.outputs = {name: lowering.view(buffer) for name, buffer in plan.outputs.items()}
     program.diagnostics = {name: lowering.view(buffer) for name, buffer in plan.diagnostics.items()}
     program.notes, program.doubts = plan.notes, plan.doubts
+    for storage in program.storages.values():
+        if storage.role == "kept":
+            program.suspicions.append(f"It keeps state between calls: '{storage.name}' is allocated in the first only.")
     program.multiprocessors = platform.gpu.multiprocessors if plan.sized_by_gpu else None
     shapes = {name: (storage.shape, storage.dtype.itemsize) for name, storage in program.storages.items()}
     program.premises = digest(problem.scalars, shapes, [storage.key for storage in plan.inputs if storage.peeked])

@@ -37,7 +37,8 @@ _KEEP_STATE: list[tuple[Callable[..., Any], str]] = []
 
 def record(step: Record, plan: Plan) -> list[Step]:
     """The steps of the second call, since many functions allocate their workspace in the first. A third must agree."""
-    first, second, third = (_record_once(step, each) for each in (_blank(plan), plan, _blank(plan)))
+    workspace: list[Any] = []
+    first, second, third = (_record_once(step, each, workspace) for each in (_blank(plan), plan, _blank(plan)))
     if _launches(first) != _launches(second):
         _KEEP_STATE.append((step.function, "its first call launches other kernels, or other values, than its second"))
     elif _outline(second, contents=True) != _outline(third, contents=True):
@@ -80,14 +81,21 @@ def _outline(value: Any, contents: bool, numbers: dict[Storage, int] | None = No
     return repr(value)
 
 
-def _record_once(step: Record, plan: Plan) -> list[Step]:
-    recorder = _Recorder(plan, step.function)
+def _record_once(step: Record, plan: Plan, workspace: list[Any]) -> list[Step]:
+    """`workspace` has the arrays that earlier calls allocated, and gets this one's."""
+    recorder = _Recorder(plan, step.function, workspace)
     annotations = [p.annotation for p in inspect.signature(step.function).parameters.values()]
     arguments = [
         recorder.stand_in(value, annotations[i] if i < len(annotations) else None) for i, value in enumerate(step.args)
     ]
     with recorder.intercepting():
-        step.function(*arguments)
+        try:
+            step.function(*arguments)
+        except (RuntimeError, ValueError) as error:
+            if not plan.platform.on_host and disguise.is_seen_through(error):
+                recorder.refuse(f"needs Warp's own CUDA runtime ({error})")
+            raise
+    workspace += recorder.allocations
     if recorder.refusal:  # The function may have caught the exception itself.
         raise Unsupported(recorder.refusal)
     return [replace(s, any_block=step.any_block) if isinstance(s, Launch) else s for s in recorder.steps]
@@ -100,7 +108,8 @@ def _runtime_classes() -> tuple[type, ...]:
 class _Recorder:
     """Nothing runs. Arrays are told apart by address, so slices and views find the allocation that they are in."""
 
-    def __init__(self, plan: Plan, function: Callable[..., Any]) -> None:
+    def __init__(self, plan: Plan, function: Callable[..., Any], workspace: list[Any]) -> None:
+        self.workspace = workspace
         self.plan, self.function, self.name = plan, function, getattr(function, "__name__", "the function")
         self.steps: list[Step] = []
         self.refusal: str | None = None
@@ -143,7 +152,10 @@ class _Recorder:
         return Buffer(known.storage, shape, scalar, strides, array.ptr - start)
 
     def _adopt(self, array: Any, label: str) -> tuple[int, int, Buffer]:
-        """Memory that the function allocated is scratch. Any other starts every run as it is now."""
+        """Memory that the function allocated is scratch, or `kept` if an earlier call did.
+
+        Any other starts every run as it is now.
+        """
         root = next((own for own in self.allocations if own.ptr <= array.ptr < own.ptr + own.capacity), None)
         if root is not None:
             scalar = element_of(root.dtype)[0]
@@ -158,7 +170,8 @@ class _Recorder:
                 raw = wp.array(ptr=root.ptr, dtype=wp.uint8, shape=(extent,), device=root.device).numpy().copy()
             if root.dtype == wp.uint64:
                 self.refuse_handles(raw.view(np.uint64))
-            buffer = self.plan.allocate(label, raw.shape, raw.dtype, "inout", Data(raw))
+            kept = any(own.ptr == root.ptr for own in self.workspace)
+            buffer = self.plan.allocate(label, raw.shape, raw.dtype, "kept" if kept else "inout", Data(raw))
         self.alive.append(root)
         self.regions.append((root.ptr, root.ptr + buffer.storage.nbytes, buffer))
         return self.regions[-1]

@@ -34,6 +34,6 @@ def check(
     except AssertionError:  # The listener has shown each failure.
         status = 1
     progress.remark(", ".join(f"{count} {name}" for name, count in progress.statuses.items()))
-    if progress.statuses.keys() <= {"skipped"}:
-        progress.remark("Nothing was checked: every variant was skipped.")
+    if status and not progress.statuses.keys() & {"wrong", "failed"}:
+        progress.remark("Nothing was checked: every variant that was asked for was skipped.")
     raise typer.Exit(status)

@@ -37,6 +37,11 @@ class Kind:
     counts: bool = False
     drift: float = 1.0
 
+    @property
+    def side(self) -> str:
+        """What recorded code is shown."""
+        return "host" if self.on_host else "gpu"
+
     def platform(self, gpu: Gpu) -> Platform:
         """What plans for this kind are built for."""
         return Platform(self.name, gpu, self.on_host, simulated=not (self.on_gpu or self.on_host))

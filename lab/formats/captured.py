@@ -117,6 +117,8 @@ def _converted(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         result = array.astype(dtype)
     lost = np.isfinite(array) & ~np.isfinite(result) if dtype.kind == "f" else result != array
+    if dtype.kind == "f" and not result.any():
+        lost |= array != 0
     if lost.any():
         at = [int(i) for i in np.argwhere(lost)[0]]
         raise ValueError(f"{name}{at} is {array[tuple(at)]}, which {dtype} cannot hold.")

@@ -41,7 +41,7 @@ def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
                 if program.storages[name].role == "input":
                     loaded.reset(0, inputs=True)  # Other variants share the buffer.
                     return Checked(f"It changes its input {name}{at}.")
-                if name not in checked.restore:
+                if program.storages[name].role == "inout" and name not in checked.restore:
                     checked.restore.append(name)
         for name, view in program.outputs.items():
             actual, output = loaded.result(view), problem.outputs[name]
@@ -79,7 +79,7 @@ def _chunks(output: Output) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Rows of the output with their expected values and allowance, a few at a time to bound the memory."""
     assert output.expected is not None
     states, index = output.expected.array, output.expected.index
-    allowance = _allowance(output)
+    allowance = allowance_of(output)
     rows = max(_CHUNK_ELEMENTS // max(math.prod(states.shape[1:]), 1), 1)
     for start in range(0, output.shape[0], rows):
         part = slice(start, start + rows)
@@ -87,32 +87,17 @@ def _chunks(output: Output) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         yield part, states[chosen], allowance[chosen]
 
 
-def _allowance(output: Output) -> np.ndarray:
+def allowance_of(output: Output) -> np.ndarray:
     """For each expected element, how far off it may be."""
     assert output.expected is not None
     allowance = output.allowance
     if allowance is None:
-        allowance = np.array(output.tolerance * _largest(output) if output.dtype.kind in "fc" else 0.0)
+        allowance = np.array(output.tolerance * largest_of(output) if output.dtype.kind in "fc" else 0.0)
     return np.broadcast_to(allowance, output.expected.array.shape)
 
 
-def blind_spot(name: str, output: Output) -> str:
-    """Tests the check itself: a warning if zeros would pass for most of the elements that should not be zero."""
-    assert output.expected is not None
-    expected, allowance = output.expected.array, _allowance(output)
-    matters = (expected != 0) & np.isfinite(allowance)
-    hidden, count = np.count_nonzero(matters & (np.abs(expected) <= allowance)), np.count_nonzero(matters)
-    if 2 * hidden <= count:
-        return ""
-    if output.allowance is None:
-        cause = f"`tolerance` is relative to the largest, {_largest(output):.3g}"
-        remedy = "Give the family an `allowance` for each element"
-    else:
-        cause, remedy = "their `allowance` is larger than they are", "Tighten it"
-    return f"The check cannot tell {hidden} of the {count} non-zero elements of '{name}' from zeros: {cause}. {remedy}."
-
-
-def _largest(output: Output) -> float:
+def largest_of(output: Output) -> float:
+    """The largest finite magnitude among the expected values that somebody reads."""
     assert output.expected is not None
     values = output.expected.array
     read = np.isfinite(values) & (True if output.allowance is None else np.isfinite(output.allowance))
@@ -151,7 +136,9 @@ def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tu
                 complaint += ": never written, computed from stale memory, or an invalid operation"
             elif stale:
                 complaint += ": never written, or computed from memory that was not"
-    return largest / (_largest(output) or 1.0), complaint and f"{complaint} ({count} of {actual.size} elements are off)"
+    return largest / (
+        largest_of(output) or 1.0
+    ), complaint and f"{complaint} ({count} of {actual.size} elements are off)"
 
 
 def _shown(value: np.generic) -> str:

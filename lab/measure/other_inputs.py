@@ -26,12 +26,15 @@ class OtherInputs:
     judge: Callable[[Problem], Problem]
 
     def complaint(self, loaded: Loaded, problem: Problem, reseeded: Problem | None) -> str:
-        """What is wrong on the inputs of another seed or, if that changes nothing, on scaled ones."""
+        """What is wrong on the inputs of another seed and, unless those ran in the same memory, on scaled ones."""
         try:
             if reseeded and _keys(reseeded) != _keys(problem):
                 other = self.judge(reseeded)
-                complaint = check(self._given(loaded, other), other, once=True).complaint
-                return complaint and f"It passes, and then is wrong on the inputs of another seed: {complaint}"
+                given = self._given(loaded, other)
+                if complaint := check(given, other, once=True).complaint:
+                    return f"It passes, and then is wrong on the inputs of another seed: {complaint}"
+                if given.program.ops is loaded.program.ops:
+                    return ""
             return self._stale_when_scaled(loaded, problem)
         finally:
             loaded.reset(0, inputs=True)  # Other variants share the buffers.
@@ -67,9 +70,15 @@ def _outputs(loaded: Loaded) -> dict[str, np.ndarray]:
 
 
 def _scaled(problem: Problem) -> Batch:
+    """Integers may be structure, so they change only where there are no floats: halved, an index stays in range."""
     states, shared, index = {}, dict(problem.scalars), None
+    has_floats = any(data.array.dtype.kind in "fc" for data in problem.inputs.values())
     for name, data in problem.inputs.items():
-        values = data.array * _SCALE if data.array.dtype.kind in "fc" else data.array
+        values = data.array
+        if values.dtype.kind in "fc":
+            values = values * _SCALE
+        elif not has_floats:
+            values = ~values if values.dtype.kind == "b" else values // 2
         if data.index:
             states[name], index = values, data.index.array
         else:

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from lab.errors import Fault
 from lab.support.cache import digest
 
-Role = Literal["input", "inout", "output", "scratch"]
+Role = Literal["input", "inout", "kept", "output", "scratch"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +69,7 @@ class Data:
 class Storage:
     """One allocation. Inputs must stay as they are; `inout` is restored and the rest poisoned before a check.
 
+    A `kept` one is a recorded function's workspace, in which each run finds what the last one left.
     `peeked` says that the variant read its contents while planning, so that the plan holds for those contents only.
     """
 

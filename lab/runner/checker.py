@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from lab.devices import choose
+from lab.devices import choose, kind_of
 from lab.errors import UsageError
 from lab.model.experiment import Point, values_of
 from lab.model.family import Batch
@@ -24,6 +24,8 @@ from lab.support import cache
 from lab.support.jobs import Job, Retire
 from lab.support.ranges import safe_name
 from lab.support.watch import Watch
+
+_Answer = tuple[Status, str, str]  # With the text and the doubt of a `Tested`.
 
 
 @dataclass
@@ -55,22 +57,23 @@ def check_targets(
     outcomes: list[Tested] = []
     retries: list[_Question] = []
 
-    def receive(question: _Question, answer: tuple[Status, str]) -> None:
-        status, text = answer
+    def receive(question: _Question, answer: _Answer) -> None:
+        status, text, doubt = answer
         question.answered = True
         if status == "skipped" and spare and question.device != spare[0]:
             retries.append(replace(question, device=spare[0], answered=False))
             return
         if status in ("wrong", "failed"):
             text += _kept_example(question)
-        outcomes.append(Tested(question.family, question.variant, question.device, status, text))
+        outcomes.append(Tested(question.family, question.variant, question.device, status, text, doubt))
         listener.tested(outcomes[-1])
 
     def job(question: _Question) -> Job:
         def blame(member: int, cause: str) -> None:
-            receive(question, ("failed", cause))
+            receive(question, ("failed", cause, ""))
 
-        return Job(_ask, question, functools.partial(receive, question), blame, catalog.scope_of(question.origin))
+        where = catalog.scope_of(question.origin), kind_of(question.device).side
+        return Job(_ask, question, functools.partial(receive, question), blame, *where)
 
     with executor_for(targets, chosen) as executor, tempfile.TemporaryDirectory() as scratch:
         questions: dict[object, _Question] = {}
@@ -104,7 +107,7 @@ def _kept_example(question: _Question) -> str:
     return f"\n  Failing input: {(question.folder / 'inputs.txt').read_text()}\n  Replay it with run --inputs {saved}"
 
 
-def _ask(question: _Question, watch: Watch) -> Iterator[tuple[Status, str]]:
+def _ask(question: _Question, watch: Watch) -> Iterator[_Answer]:
     from hypothesis.configuration import set_hypothesis_home_dir
 
     from lab.runner.properties import check_variant
@@ -124,7 +127,7 @@ def _ask(question: _Question, watch: Watch) -> Iterator[tuple[Status, str]]:
     if finding.example:
         _save(finding.example, question.folder)
     passed = f"{finding.examples} examples. " if finding.status == "ok" else ""
-    yield finding.status, f"{passed}{finding.reason}".strip()
+    yield finding.status, f"{passed}{finding.reason}".strip(), finding.doubt
     if finding.taints:
         raise Retire
 

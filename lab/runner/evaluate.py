@@ -10,7 +10,8 @@ from typing import TypeVar
 from lab.devices import device_named
 from lab.devices.base import Loaded
 from lab.errors import BadAnswer, Trouble, Unsupported, classified
-from lab.measure.check import Checked, blind_spot, check
+from lab.measure.check import Checked, check
+from lab.measure.doubts import doubt_of
 from lab.measure.judge import judged
 from lab.measure.other_inputs import OtherInputs
 from lab.measure.rounds import sample
@@ -182,8 +183,7 @@ class _Evaluation:
         case.error, case.deterministic, case.diagnostics = checked.error, checked.deterministic, checked.diagnostics
         if checked.complaint:
             raise _Settled(number, "wrong", checked.complaint, taints=checked.overran)
-        blind = [blind_spot(name, entry.problem.outputs[name]) for name in program.outputs]
-        case.doubt = " ".join(filter(None, blind + program.doubts))
+        case.doubt = doubt_of(program, entry.problem)
         case.remark(case.doubt)
         return {} if self._is_sampled(number) else {number: self.finish(number)}
 

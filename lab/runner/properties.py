@@ -11,8 +11,10 @@ from hypothesis.errors import Flaky, Unsatisfiable
 
 from lab.build.lower import build
 from lab.devices import device_named, kind_of
+from lab.devices.base import Loaded
 from lab.errors import Trouble, UsageError, classified
-from lab.measure.check import blind_spot, check
+from lab.measure.check import check
+from lab.measure.doubts import doubt_of
 from lab.measure.judge import judged
 from lab.measure.other_inputs import OtherInputs
 from lab.model.experiment import Point
@@ -24,6 +26,7 @@ from lab.model.results import Status
 
 Example = tuple[Point, Arrays | Batch]
 _SHRINK_ATTEMPTS = 300
+_REPEATS = 16
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Finding:
 
     status: Status = "ok"
     reason: str = ""
+    doubt: str = ""
     examples: int = 0
     example: Example | None = None
     taints: bool = False
@@ -58,6 +62,14 @@ def examples_of(family: Family, fixed: Point) -> st.SearchStrategy[Example]:
         return axes | {"seed": axes.get("seed", seed)}, make_inputs(family, axes, seed)
 
     return st.builds(made, st.fixed_dictionaries(drawn), st.integers(0, 2**32 - 1))
+
+
+def _when_repeated(loaded: Loaded, problem: Problem) -> str:
+    """What `run` would find after timing a plan that keeps state."""
+    for _ in range(_REPEATS):
+        if complaint := check(loaded, problem, once=True).complaint:
+            return f"It passes at first, and is wrong when it is run again: {complaint}"
+    return ""
 
 
 def check_variant(
@@ -96,11 +108,10 @@ def check_variant(
         finding.taints |= checked.overran
         complaint = checked.complaint
         if program.may_remember and not complaint:
-            complaint = others.complaint(loaded, problem, reseeded=None)
+            complaint = others.complaint(loaded, problem, reseeded=None) or _when_repeated(loaded, problem)
         if complaint:
             return "wrong", " ".join([complaint, *program.suspicions])
-        blind = [blind_spot(name, problem.outputs[name]) for name in program.outputs]
-        doubts.append(" ".join(filter(None, blind + program.doubts)))
+        doubts.append(doubt_of(program, problem))
         return "ok", ""
 
     phases = Phase.generate, Phase.shrink
@@ -133,6 +144,7 @@ def check_variant(
     elif finding.status == "ok":
         remarks = [f"{len(skips)} more were skipped: {skips[0]}"] if skips else []
         if 2 * sum(map(bool, doubts)) > len(doubts):
-            remarks.append(next(doubt for doubt in reversed(doubts) if doubt))
+            finding.doubt = next(doubt for doubt in reversed(doubts) if doubt)
+            remarks.append(finding.doubt)
         finding.reason = " ".join(remarks)
     return finding

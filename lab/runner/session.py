@@ -13,13 +13,14 @@ from lab.support.workers import Workers
 
 @dataclass(frozen=True)
 class Tested:
-    """What `check` found of one variant on one device."""
+    """What `check` found of one variant on one device. `doubt` says why passing proves little, if it does."""
 
     family: str
     variant: str
     device: str
     status: Status
     text: str
+    doubt: str
 
 
 class Listener:

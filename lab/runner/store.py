@@ -33,6 +33,7 @@ class Store:
         self.expected: set[tuple[str, ...]] = set()
         self._lock: int | None = None
         self._next_save = -math.inf
+        self._was_empty = False
         self._has_files()
 
     def __enter__(self) -> Self:
@@ -40,7 +41,7 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         if self._lock is not None:
-            if self.folder and self.expected and not self.rows:  # Leave nothing in the way of the corrected command.
+            if self.folder and self._was_empty and not self.rows:  # Leave nothing in the way of the corrected command.
                 shutil.rmtree(self.folder / "code", ignore_errors=True)
             os.close(self._lock)
 
@@ -67,7 +68,8 @@ class Store:
         """Lock the folder, and take up the results that it holds."""
         if self.folder:
             self.lock()
-            if self._has_files() and any(path.name != "code" for path in self.folder.iterdir()):
+            self._was_empty = not self._has_files()
+            if any(path.name != "code" for path in self.folder.iterdir()):
                 self.adopt(read_results(self.folder))
         return self.results
 

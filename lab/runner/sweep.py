@@ -167,7 +167,8 @@ def _work_through(tasks: list[Task], store: Store, executor: Executor, listener:
         receive(task, {number: task.case(number, "failed", reason=cause)})
 
     def job(task: Task) -> Job:
-        return Job(evaluate, task, functools.partial(receive, task), functools.partial(blame, task), task.study.scope)
+        callbacks = functools.partial(receive, task), functools.partial(blame, task)
+        return Job(evaluate, task, *callbacks, task.study.scope, task.kind.side)
 
     executor.run(job(task) for task in tasks if task.kind.times)
     # One execution counts both widths, so tasks at wave 64 go last and find their counts in the cache.

@@ -23,6 +23,7 @@ class Job:
 
     `blame` gets the member and the cause when the worker dies. It must change `argument`, for the job starts again.
     Jobs share a process only if they have the same `scope`, because a process can import only one `helper.py`.
+    Nor do jobs on different `side`s, because a user's code may remember whether it was shown a GPU.
     """
 
     work: Work
@@ -30,6 +31,7 @@ class Job:
     receive: Callable[[Any], None]
     blame: Callable[[int, str], None] | None = None
     scope: str = ""
+    side: str = ""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class _Worker:
     def __init__(self, scope: str, forked: bool) -> None:
         context: Any = multiprocessing.get_context("fork" if forked else "spawn")
         self.scope, self.watch = scope, Watch(context.RawArray("d", Watch().cells))
+        self.side = ""
         self.pipe, other_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(other_end, self.watch.cells))
         with contextlib.nullcontext() if forked else _without_main():
@@ -83,7 +84,8 @@ class Workers(Executor):
         while pending or self.busy:
             while pending and len(self.busy) < width:
                 job = pending.popleft()
-                worker = self._worker_for(job.scope)
+                worker = self._worker_for(job)
+                worker.side = job.side or worker.side
                 self.busy[worker] = job
                 worker.pipe.send((job.work, job.argument))
             wait([worker.pipe for worker in self.busy], timeout=0.1)
@@ -92,14 +94,14 @@ class Workers(Executor):
                     del self.busy[worker]
                     pending.appendleft(job)
 
-    def _worker_for(self, scope: str) -> _Worker:
+    def _worker_for(self, job: Job) -> _Worker:
         for worker in reversed(self.idle):
-            if worker.scope == scope:
+            if worker.scope == job.scope and (worker.side == job.side or "" in (worker.side, job.side)):
                 self.idle.remove(worker)
                 return worker
         while len(self.idle) >= _MOST_IDLE:
             self.idle.pop(0).stop(_EXIT_SECONDS)
-        return _Worker(scope, forked=scope in self.inherited)
+        return _Worker(job.scope, forked=job.scope in self.inherited)
 
     def _must_restart(self, worker: _Worker, job: Job) -> bool:
         if not worker.pipe.poll():

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lab import Call, Family, UsageError, check, run
+from lab import Call, CudaKernel, Family, Launch, UsageError, check, run
 from tests.support import DOUBLE, environment, write
 
 SMALL = ["--device=ptx", "--set=trial=1"]
@@ -62,3 +62,27 @@ def test_users_files_hide_neither_the_lab_nor_its_built_ins(tmp_path):
     (tmp_path / "lab.py").unlink()
     command = [sys.executable, "-m", "lab", "run", "calibration", *SMALL]
     assert subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True).returncode == 0
+
+
+def test_check_warns_where_doing_nothing_would_pass_and_fails_if_the_named_variant_never_ran():
+    def make(rng):
+        return {"q": 1e6 + rng.random(10, np.float32)}
+
+    family = Family("euler", make, lambda q: {"q": q + 0.5})
+    family.variant(name="idle")(lambda a: [Call(len, [a.q])])
+    with pytest.warns(UserWarning, match="cannot tell 10 of the 10 changed elements of 'q' from their input"):
+        check(family, examples=2, devices=["cpu"])
+    family.variant(name="gpu_only")(lambda a: [Launch(CudaKernel("", "k"), 1, [])])
+    with pytest.raises(AssertionError, match="Nothing was checked"):
+        check(family, examples=2, devices=["cpu"], variants=["gpu_only"])
+
+
+def test_a_memory_of_integer_inputs_is_found():
+    def memoised(a):
+        seen = {}
+        return [Call(lambda x, y: np.copyto(y, seen.setdefault(x.shape, np.sort(x))), [a.x, a.y])]
+
+    family = Family("sorted", lambda rng: {"x": rng.integers(9, 99, 8, np.int32)}, lambda x: {"y": np.sort(x)})
+    family.variant(memoised)
+    with pytest.raises(AssertionError, match="remembers its answer"):
+        check(family, examples=2, devices=["cpu"])

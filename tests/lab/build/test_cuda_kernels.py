@@ -1,5 +1,3 @@
-import re
-
 import numpy as np
 import pytest
 import warp as wp
@@ -7,7 +5,6 @@ import warp as wp
 from lab import CudaKernel, Family, Launch, run
 from lab.errors import Fault, Unsupported
 from lab.frontends.toolchain import toolkit
-from lab.frontends.toolchain.binary import inspect_cubin
 from tests.support import checked, load
 
 family = Family("double", lambda rng, n=100: {"x": rng.random(n, dtype=np.float32)}, lambda x: {"y": 2.0 * x})
@@ -68,7 +65,7 @@ def test_the_hash_ignores_names_and_lines_but_not_code():
 def test_spills_and_shared_memory_are_reported():
     source = """extern "C" __global__ void heavy(const float* x, float* y, int n, float f) {
         __shared__ volatile float s[100]; float v[60];
-        _Pragma("unroll") for (int k = 0; k < 60; k++) v[k] = x[k];
+        _Pragma("unroll") for (int k = 0; k < 60; k++) v[k] = x[k + threadIdx.x];
         for (int r = 0; r < n; r++) { _Pragma("unroll") for (int k = 0; k < 60; k++) v[k] += f * v[(k + 7) % 60]; }
         _Pragma("unroll") for (int k = 0; k < 60; k++) y[k] = s[threadIdx.x] = v[k];
     }"""
@@ -112,5 +109,5 @@ def test_ptxas_gives_the_cubin_that_warp_would_at_each_optimisation_level(level,
 
     (ours,) = load(family, lambda a: [Launch(waves, 100, [a.x, a.y])], "ptx")[0].program.binaries.values()
     (cubin,) = wp.compile_aot_module(waves.module, arch=90, module_dir=tmp_path / "warp", use_ptx=False)
-    symbol = re.search(r"\.text\.(\w+)", toolkit.run("nvdisasm", cubin))[1]
-    assert inspect_cubin(symbol, cubin, None).figures.sass_instructions == ours.figures.sass_instructions
+    (own := tmp_path / "own.cubin").write_bytes(ours.cubin)
+    assert toolkit.run("nvdisasm", "-c", cubin).count(";") == toolkit.run("nvdisasm", "-c", own).count(";")

@@ -183,3 +183,24 @@ def test_a_function_that_differs_between_calls_is_said_to_keep_state():
     for function in (counts, swaps):
         with pytest.raises(Unsupported, match="keeps state between calls"):
             load(family, lambda a, function=function: [Record(function, [a.y])])
+
+
+@pytest.mark.parametrize("device", ["cpu", "ptx"])
+@pytest.mark.parametrize("clears", [True, False])
+def test_a_workspace_holds_what_the_last_call_left(device, clears):
+    @wp.kernel
+    def accumulate(x: wp.array[float], total: wp.array[float]):
+        total[wp.tid()] += x[wp.tid()]
+
+    kept = []
+
+    def copies(x, y):
+        if not kept:
+            kept.append(wp.zeros(len(x)))
+        if clears:
+            kept[0].zero_()
+        wp.launch(accumulate, len(x), [x, kept[0]])
+        wp.copy(y, kept[0])
+
+    same = Family("same", lambda rng: {"x": rng.random(8, np.float32)}, lambda x: {"y": x})
+    assert bool(checked(same, lambda a: [Record(copies, [a.x, a.y])], device).complaint) != clears

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from lab.formats.results import read_results
+from lab.runner.store import Store
 from tests.support import DOUBLE, environment, lab, write
 
 MAPPED = """
@@ -251,3 +252,25 @@ def test_a_damaged_cache_heals(tmp_path):
         os.truncate(path, path.stat().st_size // 2)
     assert len(files) >= 3
     assert set(statuses(lab(tmp_path, *command, out="again", LAB_CACHE=str(cache))).values()) == {"ok"}
+
+
+def test_an_answer_about_the_device_is_not_remembered_from_the_host(tmp_path):
+    remembering = """
+    import functools
+
+    on_gpu = functools.cache(lambda: wp.get_device().is_cuda)
+
+    @family.variant
+    def recorded(a):
+        return [Record(lambda x, y: wp.launch(twice, 1 if on_gpu() else len(x), [x, y]), [a.x, a.y])]
+    """
+    done = lab(tmp_path, "run", write(tmp_path / "d.py", DOUBLE, remembering), "--device", "cpu,ptx", status=1)
+    assert [done.row("recorded", device)["status"] for device in ("cpu", "ptx")] == ["ok", "wrong"]
+
+
+def test_a_folder_of_the_users_code_survives_a_run_that_ends_early(tmp_path):
+    (tmp_path / "code").mkdir()
+    (mine := tmp_path / "code" / "mine.cu").write_text("mine")
+    with Store(tmp_path, resume=True) as store:
+        store.open()
+    assert mine.read_text() == "mine"
