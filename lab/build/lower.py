@@ -33,7 +33,7 @@ def build(variant: Variant, problem: Problem, platform: Platform, block_dim: int
     program.ops = lowering.lower(plan.steps)
     program.outputs = {name: lowering.view(buffer) for name, buffer in plan.outputs.items()}
     program.diagnostics = {name: lowering.view(buffer) for name, buffer in plan.diagnostics.items()}
-    program.notes, program.doubts = plan.notes, plan.doubts
+    program.notes, program.doubts, program.waivers = plan.notes, plan.doubts, plan.waivers
     for storage in program.storages.values():
         if storage.role == "kept":
             program.suspicions.append(f"It keeps state between calls: '{storage.name}' is allocated in the first only.")

@@ -52,7 +52,7 @@ def record(step: Record, plan: Plan) -> list[Step]:
 
 
 def _blank(plan: Plan) -> Plan:
-    return Plan(plan.platform, plan.block_dim, plan.folder)
+    return Plan(plan.platform, plan.block_dim, plan.file)
 
 
 def _launches(steps: list[Step]) -> Any:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lab.model.buffers import Storage
-from lab.model.counts import Counts
+from lab.model.counts import Counts, LineCounts
+from lab.model.hazards import Hazard
 from lab.model.platform import Gpu, Platform
 from lab.model.program import Leaf, Program, View, unroll
 from lab.model.results import Hardware
@@ -60,15 +61,22 @@ class Sampler:
 
 
 class Loaded(ABC):
-    """A program with its memory. `trials` describes each run of the check."""
+    """A program with its memory.
 
-    trials: Sequence[str] = ("", "with other poison", "with other poison")
+    On a device that counts, the first trial leaves `counts` by step and `lines` by `file:line`, for waves of `wave`
+    threads, with the kernels' `hazards` and what they `printed`.
+    """
+
     shows_determinism = False
 
     def __init__(self, program: Program) -> None:
         self.program = program
         self.trace: list[Leaf] = []
-        self.counts: dict[int, dict[str, Counts]] = {}  # By width of the wave, and step.
+        self.wave = 32
+        self.counts: dict[str, Counts] = {}
+        self.lines: dict[str, LineCounts] = {}
+        self.hazards: list[Hazard] = []
+        self.printed: list[str] = []
 
     @abstractmethod
     def write(self, storage: Storage, contents: np.ndarray) -> None:
@@ -81,6 +89,22 @@ class Loaded(ABC):
     @abstractmethod
     def execute(self, op: Leaf) -> None:
         """Run one step to its end."""
+
+    def further_trials(self) -> Sequence[str]:
+        """How each further run of the check differs from the first, which has been made."""
+        return "with other poison", "with other poison"
+
+    def why_it_varies(self) -> str:
+        """What made the trials give other bits, if the device can tell."""
+        return ""
+
+    def suspicions(self) -> list[str]:
+        """What the device saw that may explain a wrong output."""
+        return []
+
+    def doubts(self) -> list[str]:
+        """What kept the device from checking all that it should."""
+        return []
 
     def overrun(self) -> str | None:
         """A storage whose surroundings were written to."""
@@ -96,6 +120,12 @@ class Loaded(ABC):
             if storage.data is None:
                 self.write(storage, poison(storage.dtype, trial))
             elif inputs or storage.role == "inout":
+                self.write(storage, storage.data.spread())
+
+    def restore_inputs(self) -> None:
+        """Put back every buffer that has contents."""
+        for storage in self.program.storages.values():
+            if storage.data is not None:
                 self.write(storage, storage.data.spread())
 
     def run(self) -> None:

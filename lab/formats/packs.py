@@ -18,6 +18,7 @@ from lab.errors import Fault, Unsupported, UsageError
 from lab.formats.versions import refuse_newer
 from lab.model.buffers import Data, Index, Role, Storage
 from lab.model.experiment import Description, Experiment, Point
+from lab.model.hazards import Waiver
 from lab.model.problem import Output, Problem, refuse_oversize
 from lab.model.program import Binary, CopyOp, Figures, FillOp, KernelOp, Program, RepeatOp, View, runs_on
 from lab.support import witness
@@ -79,6 +80,7 @@ class PackedProgram(Struct):
     multiprocessors: int | None = None
     doubts: list[str] = []
     suspicions: list[str] = []
+    waivers: list[Waiver] = []
 
 
 class PackedBinary(Struct):

@@ -37,12 +37,13 @@ Operand = Name | Number | Address | tuple["Operand", ...]
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """One statement, with the predicate that guards it."""
+    """One statement, with the predicate that guards it, and its `file:line` if that is known."""
 
     opcode: str
     modifiers: tuple[str, ...] = ()
     operands: tuple[Operand, ...] = ()
     guard: Name | None = None
+    line: str = ""
 
     def __str__(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
@@ -94,11 +95,12 @@ class Module:
         return found
 
 
-_NOISE = re.compile(r'//.*|/\*(?s:.*?)\*/|\.pragma\s+".*?";|\.(?:loc|file|version|target|address_size)\s.*')
+_NOISE = re.compile(r'//.*|/\*(?s:.*?)\*/|\.pragma\s+".*?";|\.(?:file|version|target|address_size)\s.*')
+_FILE = re.compile(r'\.file\s+(\d+)\s+"(.*?)"')
 _HEADER = re.compile(
     r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?([^{;]*)([{;])", re.S
 )
-_STATEMENT = re.compile(r"\s*(?:([{}])|([\w$]+)\s*:(?!:)|([^;]*);)")
+_STATEMENT = re.compile(r"\s*(?:([{}])|\.loc\s+(\d+)\s+(\d+).*|([\w$]+)\s*:(?!:)|([^;]*);)")
 _DECLARATION = re.compile(
     r"\.(global|const|shared|local|param|reg)\b((?:\s*\.[\w:]+(?:\s+\d+)?)*)\s+([\w$%]+)((?:\s*\[\d*\])*)\s*(?:=(.*))?",
     re.S,
@@ -109,7 +111,7 @@ _OPERAND = re.compile(r"\{[^}]*\}|\([^)]*\)|\[[^\]]*\]|[^,\s][^,]*")
 
 def parse(text: str) -> Module:
     """The module in PTX text that ptxas accepts."""
-    text = _NOISE.sub("", text)
+    files, text = dict(_FILE.findall(text)), _NOISE.sub("", text)
     module, position = Module(), 0
     while True:
         header = _HEADER.search(text, position)
@@ -123,7 +125,7 @@ def parse(text: str) -> Module:
             function = module.functions[name] = Function(name, kind == "entry", _list(parameters), _list(results))
             if limit := re.search(r"\.(?:maxntid|reqntid)\s+([\d, ]+)", directives):
                 function.most_threads = math.prod(int(n) for n in limit[1].split(","))
-            position = _body(function, text, position)
+            position = _body(function, text, position, files)
 
 
 def number(text: str) -> Number:
@@ -153,17 +155,19 @@ def _variable(text: str) -> Variable | None:
     return Variable(name, space, kind[1], item * count, int(aligned[1]) if aligned else item, initial or "")
 
 
-def _body(function: Function, text: str, position: int) -> int:
+def _body(function: Function, text: str, position: int, files: dict[str, str]) -> int:
     """Read up to the closing brace. What an inner scope declares gets that scope's number, to keep it apart."""
     scope: ChainMap[str, str] = ChainMap()
-    suffixes = [""]
-    statements: list[tuple[str, ChainMap[str, str]]] = []
+    suffixes, line = [""], ""
+    statements: list[tuple[str, ChainMap[str, str], str]] = []
     while suffixes:
         found = _STATEMENT.match(text, position)
         assert found, "ptxas accepts only balanced braces"
         position = found.end()
-        brace, label, statement = found.groups()
-        if brace == "{":
+        brace, file, line_number, label, statement = found.groups()
+        if file:
+            line = f"{files[file]}:{line_number}" if files.get(file) else ""
+        elif brace == "{":
             scope = scope.new_child()
             suffixes.append(f"#{position}")
         elif brace == "}":
@@ -185,16 +189,16 @@ def _body(function: Function, text: str, position: int) -> int:
                 scope[variable.name] = variable.name + suffixes[-1]
                 function.variables.append(replace(variable, name=scope[variable.name]))
         elif statement:
-            statements.append((statement, scope))
-    function.instructions = [_instruction(statement, scope) for statement, scope in statements]
+            statements.append((statement, scope, line))
+    function.instructions = [_instruction(*statement) for statement in statements]
     return position
 
 
-def _instruction(text: str, scope: ChainMap[str, str]) -> Instruction:
+def _instruction(text: str, scope: ChainMap[str, str], line: str) -> Instruction:
     guard, operation, operands = _INSTRUCTION.findall(text)[0]
     opcode, *modifiers = operation.split(".")
     parsed = tuple(_operand(part, scope) for part in _OPERAND.findall(operands))
-    return Instruction(opcode, tuple(modifiers), parsed, _name(guard, scope) if guard else None)
+    return Instruction(opcode, tuple(modifiers), parsed, _name(guard, scope) if guard else None, line)
 
 
 def _operand(text: str, scope: ChainMap[str, str]) -> Operand:

@@ -19,6 +19,8 @@ _TRAILING = (
     *_MORE_COUNTS,
 )
 RESERVED = {*_LEADING, *_TRAILING}
+# Families may have axes of these names, which then keep the column.
+_YIELDING = ("bank_conflicts",)
 
 
 def rows_of(cases: Sequence[Case]) -> list[dict[str, Any]]:
@@ -29,7 +31,7 @@ def rows_of(cases: Sequence[Case]) -> list[dict[str, Any]]:
 
 def _columns(cases: Sequence[Case]) -> list[str]:
     axes = dict.fromkeys(axis for case in cases for axis in case.axes if axis not in LAUNCH_AXES)
-    return [*_LEADING, *axes, *LAUNCH_AXES, *_TRAILING]
+    return [*_LEADING, *axes, *LAUNCH_AXES, *_TRAILING, *(name for name in _YIELDING if name not in axes)]
 
 
 def _row(case: Case) -> dict[str, Any]:
@@ -37,10 +39,10 @@ def _row(case: Case) -> dict[str, Any]:
     row |= {"wave": LAUNCH_AXES["wave"] if case.counts else None, **case.axes, "median_us": figure(case, "time")}
     row |= {name: figure(case, name) for name in CODE_FIGURES}
     if total := case.total:
-        row |= {name: getattr(total, name) for name in (*_COUNTS, *_MORE_COUNTS)}
+        row |= {name: getattr(total, name) for name in (*_COUNTS, *_MORE_COUNTS, "bank_conflicts")}
     if case.speedup:
         row |= {"speedup": case.speedup.value, "speedup_low": case.speedup.low, "speedup_high": case.speedup.high}
-    return row
+    return row | case.axes
 
 
 def csv_text(cases: Sequence[Case]) -> str:

@@ -15,6 +15,7 @@ from lab.frontends.base import Frontend, Lowered, block_of, dim_of
 from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import assemble, find_entry, inspect_cubin
 from lab.frontends.toolchain.headers import headers_of, read_source
+from lab.frontends.toolchain.lines import Place, lines_within, with_own_lines, with_users_lines
 from lab.frontends.toolchain.signature import split_signature, with_signature
 from lab.frontends.toolchain.sources import count_lines, unit_name
 from lab.model.buffers import Buffer
@@ -23,6 +24,7 @@ from lab.model.program import Binary, Parameter
 from lab.model.steps import CudaKernel, Launch
 from lab.support import witness
 from lab.support.cache import cached, digest
+from lab.support.witness import is_library
 
 _PTXAS_OPTIONS = ("--maxrregcount", "-maxrregcount", "--fmad", "-fmad", "--Ofast-compile", "-Ofc")
 
@@ -34,15 +36,16 @@ def lower(step: Launch, plan: Plan) -> Lowered:
     dim, block = dim_of(step), block_of(step, plan)
     if len(dim) > 3:
         raise Fault("A CUDA grid has at most three dimensions.")
-    binary, lines = compile_kernel(step.kernel, plan.folder, plan.platform.gpu.arch)
+    binary, lines = compile_kernel(step.kernel, plan.file, plan.platform.gpu.arch)
     x, y, z = (*dim, 1, 1)[:3]
     grid = (x if step.tiled else math.ceil(x / block), y, z)
     parameters = pack_arguments(binary, step.args)
     return Lowered(step.kernel.name, binary, grid, block, 0, parameters, lines, _mismatches(binary, step.args))
 
 
-def compile_kernel(kernel: CudaKernel, folder: Path, arch: int) -> tuple[Binary, dict[str, int]]:
-    """The binary, and the lines of each source file that went into it."""
+def compile_kernel(kernel: CudaKernel, home: Path, arch: int) -> tuple[Binary, dict[str, int]]:
+    """The binary, and the lines of each source file that went into it. `home` is the file of the variant."""
+    folder = home.parent
     is_file = isinstance(kernel.source, Path) or kernel.source.lower().endswith((".cu", ".ptx", ".cubin"))
     path = folder / kernel.source if is_file else folder / f"{kernel.name}.cu"
     if is_file and not path.is_file():
@@ -59,20 +62,36 @@ def compile_kernel(kernel: CudaKernel, folder: Path, arch: int) -> tuple[Binary,
     flagged = map(Path, _values(kernel.options, "-I", "--include-path"))
     forced = "".join(f'#include "{name}"\n' for name in _values(kernel.options, "-include", "--pre-include"))
     headers = headers_of(forced + text, [*folders, *flagged, Path.cwd()])
+    held_at = lines_within(text, read_source(home)) if not is_file and home.is_file() else {}
+
+    def locate(file: str, line: int) -> Place | None:
+        if Path(file).name == path.name:
+            return (home.name, held_at[line]) if line in held_at else (file, line)
+        return (file, line) if Path(file).is_file() and not is_library(file) else None
 
     def build() -> Binary:
         if path.suffix.lower() == ".ptx":
             entries = [name for name, function in parse(text).functions.items() if function.is_entry]
-            return assemble(kernel.name, find_entry(kernel.name, entries), text, arch)
+            return assemble(kernel.name, find_entry(kernel.name, entries), with_own_lines(text, path.name), arch)
         paths = [f"-I{directory}" for directory in (*folders, *toolkit.headers())]
-        options = [f"--gpu-architecture=compute_{arch}", *paths, *kernel.options]
+        options = [f"--gpu-architecture=compute_{arch}", "--generate-line-info", *paths, *kernel.options]
         ptx, symbol = toolkit.compile_cuda(with_signature(text, kernel.name), path.name, kernel.name, options)
-        ptx, types = split_signature(ptx)
+        ptx, types = split_signature(with_users_lines(ptx, locate))
         for_ptxas = tuple(option for option in kernel.options if option.startswith(_PTXAS_OPTIONS))
         return msgspec.structs.replace(assemble(kernel.name, symbol, ptx, arch, for_ptxas), types=types)
 
     compilers = toolkit.version(), toolkit.nvrtc_version()
-    key = digest(text, headers.key, kernel.name, tuple(kernel.options), arch, compilers)
+    key = digest(
+        text,
+        headers.key,
+        kernel.name,
+        tuple(kernel.options),
+        arch,
+        compilers,
+        path.name,
+        home.name if held_at else None,
+        held_at,
+    )
     lines = {unit_name(file): count_lines(source) for file, source in ({path: text} | headers.texts).items()}
     return cached("binaries", key if headers.complete else None, Binary, build), lines
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lab.devices.base import Loaded, poison
 from lab.model.buffers import Data
+from lab.model.hazards import told, unwaived
 from lab.model.problem import Output, Problem
 from lab.model.results import Spread
 
@@ -15,7 +16,10 @@ _CHUNK_ELEMENTS = 1 << 20
 
 
 class Checked(msgspec.Struct):
-    """`complaint` says why the variant is wrong. `restore` are the in-place buffers that it really changes."""
+    """`complaint` says why the variant is wrong. `restore` are the in-place buffers that it really changes.
+
+    `remarks` are for a passing row's reason, and `doubts` weaken its passing.
+    """
 
     complaint: str = ""
     error: float | None = None
@@ -23,26 +27,51 @@ class Checked(msgspec.Struct):
     diagnostics: dict[str, Spread] = {}
     restore: list[str] = []
     overran: bool = False
+    remarks: list[str] = []
+    doubts: list[str] = []
 
 
 def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
-    """Run each of the device's trials, or with `once` the first, and hold the outputs against the answer."""
+    """Run each of the device's trials, or with `once` the first. Hazards come before the outputs in a complaint."""
+    checked, waivers = _check_outputs(loaded, problem, once), loaded.program.waivers
+    hazards = unwaived(loaded.hazards, waivers)
+    suspicions = loaded.suspicions() if checked.complaint else []
+    checked.complaint = " ".join(filter(None, [told(hazards), checked.complaint, *suspicions]))
+    for waiver in waivers:
+        if waived := [hazard for hazard in loaded.hazards if not hazard.harmless and waiver.covers(hazard)]:
+            checked.remarks.append(f"Waived ({waiver.reason}): {told(waived)}")
+            hazards += waived
+    if checked.deterministic and hazards:  # A few orders of threads cannot show that a race is harmless.
+        checked.deterministic = None
+    checked.doubts = loaded.doubts()
+    return checked
+
+
+def _trials(loaded: Loaded, once: bool) -> Iterator[tuple[int, str, bool]]:
+    """Run each trial. Gives its number, how it differs from the first, and whether it is the first or the last."""
+    loaded.reset(0, inputs=True)
+    loaded.run()
+    yield 0, "", True
+    further = [] if once or unwaived(loaded.hazards, loaded.program.waivers) else loaded.further_trials()
+    for trial, circumstance in enumerate(further, 1):
+        loaded.reset(trial)
+        loaded.run()
+        yield trial, circumstance, trial == len(further)
+
+
+def _check_outputs(loaded: Loaded, problem: Problem, once: bool) -> Checked:
     program, checked = loaded.program, Checked()
-    trials = loaded.trials[:1] if once else loaded.trials
     first: dict[str, np.ndarray] = {}
     difference = ""
-    for trial, circumstance in enumerate(trials):
-        loaded.reset(trial, inputs=trial == 0)
-        loaded.run()
+    for trial, circumstance, is_outer in _trials(loaded, once):
         if name := loaded.overrun():
             return Checked(f"It writes outside the buffer '{name}'.", overran=True)
-        if trial in (0, len(trials) - 1):
-            for name, at in _changed(loaded):
-                if program.storages[name].role == "input":
-                    loaded.reset(0, inputs=True)  # Other variants share the buffer.
-                    return Checked(f"It changes its input {name}{at}.")
-                if program.storages[name].role == "inout" and name not in checked.restore:
-                    checked.restore.append(name)
+        for name, at in _changed(loaded) if is_outer else ():
+            if program.storages[name].role == "input":
+                loaded.restore_inputs()  # Other variants share the buffer.
+                return Checked(f"It changes its input {name}{at}.")
+            if program.storages[name].role == "inout" and name not in checked.restore:
+                checked.restore.append(name)
         for name, view in program.outputs.items():
             actual, output = loaded.result(view), problem.outputs[name]
             if trial == 0:
@@ -54,12 +83,15 @@ def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
             error, complaint = compare(name, actual, output, trial)
             checked.error = max(checked.error or 0.0, error) if math.isfinite(error) else None
             if complaint:
-                return Checked(f"{complaint}, {circumstance}." if circumstance else f"{complaint}.", checked.error)
+                text = f"{complaint}, {circumstance}. {loaded.why_it_varies()}" if circumstance else f"{complaint}."
+                return Checked(text.strip(), checked.error)
         if trial == 0:
             checked.diagnostics = {name: _spread(loaded.result(view)) for name, view in program.diagnostics.items()}
     checked.deterministic = False if difference else True if loaded.shows_determinism else None
     if difference and program.deterministic:
-        checked.complaint = f"It claims to be deterministic, but {difference}."
+        checked.complaint = f"It claims to be deterministic, but {difference}. {loaded.why_it_varies()}".strip()
+    elif difference and (cause := loaded.why_it_varies()):
+        checked.remarks.append(f"Not deterministic. {cause}")
     return checked
 
 

@@ -37,7 +37,7 @@ class OtherInputs:
                     return ""
             return self._stale_when_scaled(loaded, problem)
         finally:
-            loaded.reset(0, inputs=True)  # Other variants share the buffers.
+            loaded.restore_inputs()  # Other variants share the buffers.
 
     def _given(self, loaded: Loaded, other: Problem) -> Loaded:
         """The same steps in the same memory, so with what they remember, unless the plan follows the inputs."""

@@ -21,6 +21,7 @@ class Counts(msgspec.Struct, omit_defaults=True):
     integer_atomics: int = 0
     shared_atomics: int = 0
     contention: int = 0
+    bank_conflicts: int = 0
 
     def __add__(self, other: "Counts") -> "Counts":
         total = Counts(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))
@@ -42,3 +43,16 @@ class Counts(msgspec.Struct, omit_defaults=True):
     @property
     def threads_per_warp(self) -> float | None:
         return self.thread_instructions / self.warp_instructions if self.warp_instructions else None
+
+
+class LineCounts(msgspec.Struct, array_like=True):
+    """The counts of one line of source."""
+
+    warp_instructions: int = 0
+    thread_instructions: int = 0
+    sectors: int = 0
+    atomics: int = 0
+    bank_conflicts: int = 0
+
+    def __add__(self, other: "LineCounts") -> "LineCounts":
+        return LineCounts(*map(sum, zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)))

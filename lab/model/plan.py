@@ -11,6 +11,7 @@ import numpy as np
 from lab.errors import Fault, unknown
 from lab.model.buffers import Buffer, Data, Role, Storage, whole
 from lab.model.family import Variant
+from lab.model.hazards import KINDS, Waiver
 from lab.model.platform import Platform
 from lab.model.problem import Problem
 from lab.model.steps import Step
@@ -22,7 +23,7 @@ class Plan:
 
     platform: Platform
     block_dim: int | None
-    folder: Path
+    file: Path
     outputs: dict[str, Buffer] = field(default_factory=dict)
     diagnostics: dict[str, Buffer] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -30,6 +31,7 @@ class Plan:
     names: set[str] = field(default_factory=set)
     inputs: list[Storage] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    waivers: list[Waiver] = field(default_factory=list)
     sized_by_gpu: bool = False
 
     def allocate(self, name: str, shape: Any, dtype: Any, role: Role, data: Data | None = None) -> Buffer:
@@ -98,6 +100,15 @@ class Arguments:
         """A remark for the report."""
         self._plan.note(text)
 
+    def waive(self, kind: str, where: str | Buffer, reason: str) -> None:
+        """Accept hazards of a `kind` in a kernel, a buffer, a shared array or a `file:line`. Reports print `reason`."""
+        if kind not in KINDS:
+            raise Fault(unknown("kind of hazard", kind, KINDS))
+        place = where if isinstance(where, str) else where.storage.name
+        if not (place and reason.strip()):
+            raise Fault("A waiver needs a place and a reason.")
+        self._plan.waivers.append(Waiver(kind, place, reason))
+
     def scratch(self, name: str, shape: int | Sequence[int], dtype: Any = np.float32) -> Buffer:
         """Working memory. It holds poison until the plan writes it."""
         return self._plan.allocate(name, shape, dtype, "scratch")
@@ -150,7 +161,7 @@ class Arguments:
 
 def make_plan(variant: Variant, problem: Problem, platform: Platform, block_dim: int | None) -> Plan:
     """Call a variant."""
-    plan = Plan(platform, block_dim, Path(inspect.getfile(variant.function)).parent)
+    plan = Plan(platform, block_dim, Path(inspect.getfile(variant.function)))
     steps = variant.function(Arguments(problem, plan))
     if not isinstance(steps, list | tuple):
         raise Fault(f"Variant '{variant.name}' returned {type(steps).__name__}. It must return a list of steps.")

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from lab.model.buffers import Buffer, Storage
+from lab.model.hazards import Waiver
 from lab.support.cache import digest
 
 _VARIABLE = re.compile(r"^(?:\.visible |\.weak )?\.global (?!.*(?:__cudart|\$str))", re.MULTILINE)
@@ -164,12 +165,18 @@ class Program:
     multiprocessors: int | None = None
     doubts: list[str] = field(default_factory=list)
     suspicions: list[str] = field(default_factory=list)
+    waivers: list[Waiver] = field(default_factory=list)
 
     @cached_property
     def key(self) -> str:
         """Covers code, scalars, grids, block sizes and inputs."""
         storages = [storage.key for storage in self.storages.values()]
         return digest(self.ops, storages, self.outputs, self.diagnostics, self.deterministic)
+
+    @cached_property
+    def wording_key(self) -> str:
+        """Covers what `key` leaves out and a hazard's report depends on: lines of source, and waivers."""
+        return digest([binary.ptx for binary in self.binaries.values()], self.waivers)
 
     @property
     def calls_python(self) -> bool:

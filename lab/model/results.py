@@ -4,8 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from lab.model.counts import Counts
+from lab.model.counts import Counts, LineCounts
 from lab.model.experiment import Experiment, Point
+from lab.model.hazards import Hazard
 from lab.model.program import Figures
 from lab.support.cache import digest
 
@@ -81,6 +82,8 @@ class Case(Struct, omit_defaults=True):
     verdict: Verdict | None = None
     kernels: list[Figures] = []
     counts: dict[str, Counts] = {}
+    lines: dict[str, LineCounts] = {}
+    hazards: list[Hazard] = []
     diagnostics: dict[str, Spread] = {}
     profile: list[Profiled] = []
     items: int | None = None

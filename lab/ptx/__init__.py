@@ -1,5 +1,6 @@
-"""Executes PTX on the host, in lockstep and vectorised over threads, and counts what it does.
+"""Executes PTX on the host, counts what it does, and finds its hazards.
 
-Text goes through `parse`, `inline` and `flow` to ordered basic blocks, `translate` turns each instruction into a
-NumPy closure by the tables in `integers`, `floats`, `access` and `collectives`, and `machine` schedules the blocks.
+`inline` and `flow` turn a kernel into ordered basic blocks. `translate` turns each instruction into a few simple ops,
+by the rules in `integers`, `floats`, `access` and `collectives`. `launch` hands those to the interpreter in `engine/`,
+which is C++, and `findings` and `counts` read what its observers saw.
 """

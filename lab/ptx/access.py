@@ -1,165 +1,175 @@
-"""Loads, stores, atomics and address conversions."""
+"""Loads, stores, atomics, fences, asynchronous copies and address conversions."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
-
-from lab.formats.ptx import Name
-from lab.ptx.integers import flushed
-from lab.ptx.memory import WINDOWS, Region, by_region, slot_address
-from lab.ptx.operands import Action, Operands, parts
-from lab.ptx.rules import F32, INTEGER, PRED, U64, Form, Rule, rule, unsigned
-from lab.ptx.threads import Group, Subgroup
-
-Array = np.ndarray
+from lab.formats.ptx import Address, Name, Number, Operand
+from lab.ptx.emitter import ZERO, Emitter, Register, window_of
+from lab.ptx.inline import names_in
+from lab.ptx.rules import PRED, TYPES, U32, U64, Form, Type, parts, rule
+from lab.ptx.shapes import C, slot_address
 
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
-# Memory is one array that every thread sees at once, so ordering and cache hints change nothing.
-_HINTS = (
-    *("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc", "cta", "gpu", "gl", "sys", "nc", "noftz"),
-    *("ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1::no_allocate", "L2::64B", "L2::128B", "L2::256B"),
-    *(f"L1::evict_{policy}" for policy in ("normal", "unchanged", "first", "last")),
+_CACHE_HINTS = (
+    *("weak", "nc", "noftz", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "L1::no_allocate"),
+    *("L2::64B", "L2::128B", "L2::256B"),
+    *(f"{level}::evict_{policy}" for level in ("L1", "L2") for policy in ("normal", "unchanged", "first", "last")),
 )
+_STRENGTHS = ("volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
+_UPDATES = ("add", "min", "max", "and", "or", "xor", "inc", "dec", "exch", "cas")
 
 
-def _space(form: Form) -> str | None:
-    while form.take(*_HINTS):
+def space_of(form: Form) -> str | None:
+    """The state space that an instruction names. Hints to caches change nothing here."""
+    while form.take(*_CACHE_HINTS):
         pass
+    if form.take("L2::cache_hint"):
+        form.operands = form.operands[:-1]
     return (form.take(*_SPACES) or "").partition("::")[0] or None
 
 
-@rule("cvta", INTEGER)
-def _convert_address(form: Form) -> Rule:
-    combine, window = np.subtract if form.take("to") else np.add, np.uint64(WINDOWS.get(_space(form) or "", 0))
-    return Rule((lambda a: combine(a, window)) if window else lambda a: a, [U64], [U64])
+def _semantics(form: Form, out: Emitter) -> tuple[str | None, bool]:
+    """An access's strength, and whether its scope is the block. One that releases has a fence before it."""
+    strength, block_scope = form.take(*_STRENGTHS), form.take("cta", "gpu", "gl", "sys") == "cta"
+    if strength in ("release", "acq_rel", "sc") or (form.opcode in ("fence", "membar") and strength is None):
+        out.effect("fence").block_scope = block_scope
+        out.ordering = C.ANY
+    return strength, block_scope
 
 
-@rule("isspacep", INTEGER)
-def _is_in_space(form: Form) -> Rule:
-    space = form.need("global", "shared", "local")
-    low, high = (WINDOWS[space], WINDOWS[space] + 2**32) if space in WINDOWS else (slot_address(16), 2**63)
-    return Rule(lambda a: (a >= low) & (a < high), [PRED], [U64])
+@rule("fence membar")
+def _fence(form: Form, out: Emitter) -> None:
+    _semantics(form, out)
 
 
-def _located(
-    form: Form, operands: Operands, kind: str, size: int, perform: Callable[[Group, Region, Array], None]
-) -> Action:
-    address = operands.address(form.instruction.operands[form.opcode not in ("st", "red")], _space(form))
-
-    def action(group: Group) -> None:
-        addresses = address(group)
-        if place := group.threads.memory.locate(kind, size, group, addresses):
-            perform(group, *place)
-        else:
-            for part in by_region(group, addresses):
-                run_on(part, action, operands.writes)
-
-    return action
-
-
-def run_on(part: Subgroup, action: Action, results: set[str]) -> None:
-    """Run an instruction for some threads of a group. The others keep their registers."""
-    action(part)
-    for name in results & part.keys():
-        merged = part.parent.spread(part.parent[name]).copy()
-        merged[part.chosen] = part[name].view(merged.dtype)
-        part.parent[name] = merged
-
-
-def load(form: Form, operands: Operands) -> Action:
-    form.take("v2", "v4", "v8")
-    item = form.type.itemsize
-    writers = [operands.writer(part, form.type) for part in parts(form.instruction.operands[0])]
-    shift = item.bit_length() - 1
-
-    def perform(group: Group, region: Region, offsets: Array) -> None:
-        index, view = offsets >> shift, region.views[item]
-        for n, write in enumerate(writers):
-            write(group, view[index + n if n else index])
-
-    return _located(form, operands, "load", item * len(writers), perform)
-
-
-def store(form: Form, operands: Operands) -> Action:
-    form.take("v2", "v4", "v8")
-    item = form.type.itemsize
-    readers = [operands.reader(part, form.type) for part in parts(form.instruction.operands[1])]
-    shift, bits = item.bit_length() - 1, unsigned(form.type)
-
-    def perform(group: Group, region: Region, offsets: Array) -> None:
-        index, view = offsets[group.order] >> shift, region.views[item]
-        for n, read in enumerate(readers):
-            view[index + n if n else index] = group.spread(read(group)).view(bits)[group.order]
-
-    return _located(form, operands, "store", item * len(readers), perform)
-
-
-UPDATES: dict[str, Any] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-}
-
-
-def atomic(form: Form, operands: Operands) -> Action:
-    update, kind, given = UPDATES[form.need(*UPDATES)], form.type, form.instruction.operands
-    returns = form.opcode == "atom"
-    readers = [operands.reader(operand, kind) for operand in given[1 + returns :]]
-    wanted = returns and isinstance(given[0], Name) and operands.mentions[given[0].text] > 1
-    write = operands.writer(given[0], kind) if wanted else None
-
-    def perform(group: Group, region: Region, offsets: Array) -> None:
-        view, index = region.words.view(kind), offsets[group.order] // kind.itemsize
-        values = [group.spread(read(group))[group.order] for read in readers]
-        flushes = kind == F32 and region.space == "global"
-        if flushes:
-            values, view[index] = [flushed(values[0])], flushed(view[index])
-        if write or not isinstance(update, np.ufunc):
-            old = np.empty(group.size, kind)
-            old[group.order] = _one_by_one(view, index, update, values)
-            if write:
-                write(group, old)
-        else:
-            update.at(view, index, *values)
-        if flushes:
-            view[index] = flushed(view[index])
-        if tally := group.threads.memory.tally:
-            label = "shared" if region.space == "shared" else "float" if kind.kind == "f" else "integer"
-            tally.add(f"{label}_atomics", group.size)
-
-    return _located(form, operands, "atomic", kind.itemsize, perform)
-
-
-def _one_by_one(view: Array, index: Array, update: Any, values: list[Array]) -> Array:
-    """Apply updates in order, and return what each found. The n-th arrivals at all addresses go together."""
-    order = np.argsort(index, kind="stable")
-    first = np.searchsorted(index[order], index[order])
-    old = np.empty(len(index), view.dtype)
-    if update is np.add and view.dtype.kind != "f":
-        before = np.cumsum(values[0][order], dtype=view.dtype) - values[0][order]
-        old[order] = view[index[order]] + before - before[first]
-        np.add.at(view, index, values[0])
-        return old
-    turn = np.arange(len(index)) - first
-    for batch in np.split(order[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1]):
-        old[batch] = view[index[batch]]
-        view[index[batch]] = update(old[batch], *(value[batch] for value in values))
-    return old
-
-
-def no_effect(form: Form, operands: Operands) -> Action:
-    _space(form)
+@rule("prefetch nanosleep")
+def _no_effect(form: Form, out: Emitter) -> None:
+    space_of(form)
     form.take("L1", "L2")
-    return lambda group: None
 
 
-ACCESSES = {"ld": load, "ldu": load, "st": store, "atom": atomic, "red": atomic}
-ACCESSES |= dict.fromkeys(("membar", "fence", "prefetch", "nanosleep"), no_effect)
+@rule("createpolicy")
+def _cache_policy(form: Form, out: Emitter) -> None:
+    space_of(form)
+    form.need("fractional")
+    out.write(form.operands[0], ZERO, U64)
+
+
+@rule("cvta")
+def _convert_address(form: Form, out: Emitter) -> None:
+    sign, value = -1 if form.take("to") else 1, out.read(form.sources(1)[0], U64)
+    if window := window_of(space_of(form)):
+        value = out.op("add.b64", value, out.constant(sign * window, wide=True))
+    out.write(form.operands[0], value, U64)
+
+
+@rule("isspacep")
+def _is_in_space(form: Form, out: Emitter) -> None:
+    window = window_of(form.need("global", "shared", "local"))
+    low, size = (window, 1 << 32) if window else (slot_address(C.FIRST_BUFFER), 1 << 62)
+    offset = out.op("sub.b64", out.read(form.sources(1)[0], U64), out.constant(low, wide=True))
+    out.write(form.operands[0], out.op("lt.u64", offset, out.constant(size, wide=True)), PRED)
+
+
+@rule("ld ldu")
+def _load(form: Form, out: Emitter) -> None:
+    form.take("v2", "v4", "v8")
+    space, (strength, block_scope), kind = space_of(form), _semantics(form, out), form.type
+    targets, (address,) = parts(form.operands[0]), form.sources(1)
+    offset = _parameter_offset(out, address, len(targets) * kind.bits // 8)
+    if offset is not None:
+        for n, target in enumerate(targets):
+            out.write(target, out.op(f"parameter.b{kind.bits}", value=offset + n * kind.bits // 8), kind)
+        return
+    polls = strength or any(name.text in out.expected for name in names_in(targets))
+    op = out.access(f"ld.b{kind.bits}", C.POLL if polls else C.READ, address, space)
+    op.items, op.block_scope = len(targets), block_scope
+    direct = [_own_register(out, target, kind) for target in targets]
+    op.results = [register or out.temporary(kind.bits == 64) for register in direct]
+    for target, register, value in zip(targets, direct, op.results, strict=True):
+        if not register:
+            out.write(target, value, kind)
+    out.algebras[out.site] = C.STEERS
+
+
+def _parameter_offset(out: Emitter, address: Operand, size: int) -> int | None:
+    if not (isinstance(address, Address) and isinstance(address.base, Name)):
+        return None
+    space, start = out.flat.places.get(address.base.text, ("", 0))
+    offset = start + address.offset
+    return offset if space == "param" and 0 <= offset <= out.flat.sizes["param"] - size else None
+
+
+def _own_register(out: Emitter, target: Operand, kind: Type) -> Register | None:
+    """The target's register, if a load can fill it without extending the value."""
+    declared = TYPES.get(out.flat.registers.get(target.text, "")) if isinstance(target, Name) else None
+    return out.register(names_in(target)[0].text) if declared and declared.bits == kind.bits else None
+
+
+@rule("st")
+def _store(form: Form, out: Emitter) -> None:
+    form.take("v2", "v4", "v8")
+    space, (strength, block_scope), kind = space_of(form), _semantics(form, out), form.type
+    values = [out.read(part, kind) for part in parts(form.sources(1)[0])]
+    how = C.WRITE if strength is None else C.VOLATILE_WRITE if strength == "volatile" else C.SIGNAL
+    op = out.access(f"st.b{kind.bits}", how, form.operands[0], space)
+    op.inputs, op.items, op.block_scope = values, len(values), block_scope
+    out.algebras[out.site] = C.ROUNDS
+
+
+@rule("atom red")
+def _atomic(form: Form, out: Emitter) -> None:
+    form.take("v2", "v4", "v8")
+    space, (_, block_scope), update, kind = space_of(form), _semantics(form, out), form.need(*_UPDATES), form.type
+    targets = parts(form.operands[0]) if form.opcode == "atom" else ()
+    address, *operands = form.operands[len(targets[:1]) :]
+    suffix = kind.name if update in ("min", "max") or (kind.kind == "f" and update == "add") else f"b{kind.bits}"
+    returns, olds = any(map(out.is_read, targets)), []
+    for n, members in enumerate(zip(*map(parts, operands), strict=True)):
+        op = out.access(f"atom_{update}.{suffix}", C.UPDATE, address, space, *(out.read(m, kind) for m in members))
+        op.value += n * kind.bits // 8
+        op.to, op.returns, op.block_scope = out.temporary(kind.bits == 64), returns, block_scope
+        olds.append(op.to)
+    for target, old in zip(targets if returns else (), olds, strict=False):
+        out.write(target, old, kind)
+    algebra = 1 + _UPDATES.index(update)
+    if kind.kind == "f" or update in ("exch", "cas"):
+        algebra |= C.ROUNDS
+    out.algebras[out.site] = algebra | (C.STEERS if returns else 0) | (C.BLOCK_SCOPE if block_scope else 0)
+
+
+@rule("cp")
+def _copy(form: Form, out: Emitter) -> None:
+    form.need("async")
+    if action := form.take("commit_group", "wait_group", "wait_all"):
+        if action != "wait_group":
+            out.effect("commit_copies")
+        if action != "commit_group":
+            out.effect("await_copies", value=_whole(form, form.operands[0]) if form.operands else 0)
+        return
+    if (space_of(form), space_of(form)) != ("shared", "global"):
+        form.refuse()
+    to, origin, size, *limit = form.operands
+    base, shift, _ = out.address(origin, "global")
+    wanted = out.constant(_whole(form, size))
+    if limit and isinstance(limit[0], Name) and out.flat.registers.get(limit[0].text) == "pred":
+        wanted = out.op("selp.b32", ZERO, wanted, out.read(limit[0], PRED))
+    elif limit:
+        wanted = out.read(limit[0], U32)
+    source = out.op("add.b64", base, out.constant(shift, wide=True))
+    out.access("copy_async", C.ASYNC, to, "shared", source, wanted).items = _whole(form, size)
+
+
+def _whole(form: Form, operand: Operand) -> int:
+    return int(operand.value) if isinstance(operand, Number) else form.refuse()
+
+
+@rule("printf")
+def _print(form: Form, out: Emitter) -> None:
+    """The operands are the call's parameters: perhaps its result, the format, and where the arguments are."""
+    *result, text, arguments = (Address(name, 0) for name in names_in(form.operands))
+    pointers = [out.temporary(wide=True), out.temporary(wide=True)]
+    for address, pointer in zip((text, arguments), pointers, strict=True):
+        op = out.access("ld.b64", C.READ, address, None)
+        op.results, op.items = [pointer], 1
+    out.effect("print", *pointers)
+    for address in result:
+        op = out.access("st.b32", C.WRITE, address, None)
+        op.inputs, op.items = [ZERO], 1

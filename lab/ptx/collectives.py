@@ -1,128 +1,93 @@
-"""Instructions in which the threads of a warp or a block exchange values. `machine` sees that all have arrived."""
+"""Instructions in which the threads of a warp or a block exchange values. The engine sees that all have arrived."""
 
-import numpy as np
-
-from lab.ptx.access import UPDATES
-from lab.ptx.operands import Action, Operands, Reader, parts
-from lab.ptx.rules import PRED, U32, Form
-from lab.ptx.threads import Group
-
-Array = np.ndarray
-_BITS = np.uint32(1) << np.arange(32, dtype=U32)
+from lab.formats.ptx import Name, Number
+from lab.ptx.emitter import ZERO, Emitter, Register
+from lab.ptx.rules import PRED, U32, Form, parts, rule
+from lab.ptx.shapes import C
 
 
-def _by_warp(group: Group, values: Array) -> tuple[Array, Array]:
-    """A table of warps by lanes, poison where a lane is absent, and each thread's row in it."""
-    threads = group.threads
-    row = threads.wave[32][group.index]
-    table = np.full((row[-1] + 1 - row[0], 32), threads.memory.poison, U32).astype(values.dtype)
-    table[row - row[0], threads.lane[group.index]] = values
-    return table, row - row[0]
-
-
-def _members(form: Form, operands: Operands) -> Reader:
+def _members(form: Form, out: Emitter) -> Register:
     form.need("sync")
-    mask = operands.reader(form.instruction.operands[-1], U32)
-    return lambda group: mask(group) & group.present
+    return out.read(form.operands[-1], U32)
 
 
-def shuffle(form: Form, operands: Operands) -> Action:
-    mode, given = form.need("up", "down", "bfly", "idx"), form.instruction.operands
-    form.need("sync")
-    value, selector, control = (operands.reader(operand, U32) for operand in given[1:4])
-    writers = [operands.writer(part, kind) for part, kind in zip(parts(given[0]), (U32, PRED), strict=False)]
-
-    def action(group: Group) -> None:
-        lane, b, c = group.threads.lane[group.index], selector(group) & 31, control(group)
-        segment = c >> 8 & 31
-        lowest = lane & segment
-        limit = lowest | c & 31 & ~segment
-        source = (
-            lowest | b & ~segment
-            if mode == "idx"
-            else lane ^ b
-            if mode == "bfly"
-            else lane - b
-            if mode == "up"
-            else lane + b
-        )
-        valid = source >= limit if mode == "up" else source <= limit
-        table, row = _by_warp(group, value(group))
-        for write, result in zip(writers, (table[row, np.where(valid, source, lane)], valid), strict=False):
-            write(group, result)
-
-    return action
+def _present(out: Emitter, members: Register) -> Register:
+    return out.op("and.b32", members, out.op("activemask"))
 
 
-def vote(form: Form, operands: Operands) -> Action:
-    mode, members = form.need("all", "any", "uni", "ballot"), _members(form, operands)
-    write, read = (
-        operands.writer(form.instruction.operands[0], form.type),
-        operands.reader(form.instruction.operands[1], PRED),
-    )
-
-    def action(group: Group) -> None:
-        threads, mask = group.threads, members(group)
-        ballot = threads.lane_masks(group.index[group.spread(read(group))])[threads.wave[32][group.index]] & mask
-        everyone, anyone = ballot == mask, ballot != 0
-        write(group, {"ballot": ballot, "all": everyone, "any": anyone, "uni": everyone | ~anyone}[mode])
-
-    return action
+@rule("shfl")
+def _shuffle(form: Form, out: Emitter) -> None:
+    name, (target, *flag) = f"shfl.{form.need('up', 'down', 'bfly', 'idx')}", parts(form.operands[0])
+    sources = [out.read(source, U32) for source in form.sources(4)[:3]]
+    result, op = out.op(name, *sources, _members(form, out), flow=C.SHUFFLES), out.ops[-1]
+    if flag and out.is_read(flag[0]):
+        op.results, op.items = [out.temporary(wide=False)], 1
+        out.write(flag[0], op.results[0], PRED)
+    out.write(target, result, U32)
 
 
-def match(form: Form, operands: Operands) -> Action:
-    mode, members, given = form.need("any", "all"), _members(form, operands), form.instruction.operands
-    writers = [operands.writer(part, kind) for part, kind in zip(parts(given[0]), (U32, PRED), strict=False)]
-    read = operands.reader(given[1], form.type)
-
-    def action(group: Group) -> None:
-        values, mask = group.spread(read(group)), members(group)
-        table, row = _by_warp(group, values)
-        same = ((table[row] == values[:, None]) @ _BITS) & mask
-        for write, result in zip(
-            writers, (same if mode == "any" else same * (same == mask), same == mask), strict=False
-        ):
-            write(group, result)
-
-    return action
+@rule("vote")
+def _vote(form: Form, out: Emitter) -> None:
+    mode, members = form.need("all", "any", "uni", "ballot"), _members(form, out)
+    result = out.op("ballot", out.read(form.sources(2)[0], PRED), members, flow=C.POOLS)
+    if mode == "any":
+        result = out.op("ne.b32", result, ZERO)
+    elif mode != "ballot":
+        everyone = out.op("eq.b32", result, _present(out, members))
+        result = everyone if mode == "all" else out.op("or.b32", everyone, out.op("eq.b32", result, ZERO))
+    out.write(form.operands[0], result, form.type)
 
 
-def reduce(form: Form, operands: Operands) -> Action:
-    update, members = UPDATES[form.need("add", "min", "max", "and", "or", "xor")], _members(form, operands)
-    kind, given = form.type if form.type.kind != "f" else form.refuse(), form.instruction.operands
-    write, read = operands.writer(given[0], kind), operands.reader(given[1], kind)
-    neutral = {np.minimum: np.iinfo(kind).max, np.maximum: np.iinfo(kind).min, np.bitwise_and: 0xFFFFFFFF}.get(
-        update, 0
-    )
-
-    def action(group: Group) -> None:
-        table, row = _by_warp(group, read(group))
-        included = members(group)[:, None] & _BITS != 0
-        write(group, update.reduce(table[row], axis=1, dtype=kind, where=included, initial=neutral))
-
-    return action
+@rule("match")
+def _match(form: Form, out: Emitter) -> None:
+    mode, members, (target, *flag) = form.need("any", "all"), _members(form, out), parts(form.operands[0])
+    same = out.op(f"match.{form.type.raw}", out.read(form.sources(2)[0], form.type), members, flow=C.POOLS)
+    if mode == "all":
+        everyone = out.op("eq.b32", same, _present(out, members))
+        same = out.op("and.b32", same, everyone)
+        for each in flag:
+            out.write(each, everyone, PRED)
+    out.write(target, same, U32)
 
 
-def active_mask(form: Form, operands: Operands) -> Action:
-    write = operands.writer(form.instruction.operands[0], U32)
-    return lambda group: write(group, group.present)
+@rule("redux")
+def _reduce(form: Form, out: Emitter) -> None:
+    name, kind = form.need("add", "min", "max", "and", "or", "xor"), form.type
+    suffix = kind.name if name in ("min", "max") else kind.raw
+    result = out.op(f"redux_{name}.{suffix}", out.read(form.sources(2)[0], kind), _members(form, out), flow=C.POOLS)
+    out.write(form.operands[0], result, kind)
 
 
-def barrier(form: Form, operands: Operands) -> Action:
-    for word in ("cta", "warp", "aligned"):
-        form.take(word)
-    if form.need("sync", "red") == "sync":
-        return lambda group: None
-    mode, given = form.need("popc", "and", "or"), form.instruction.operands
-    write, read = operands.writer(given[0], form.type), operands.reader(given[-1], PRED)
-
-    def action(group: Group) -> None:
-        block = group.threads.block[group.index]
-        agreed = np.bincount(block, group.spread(read(group))).astype(U32)[block]
-        write(group, {"popc": agreed, "and": agreed == np.bincount(block)[block], "or": agreed > 0}[mode])
-
-    return action
+@rule("activemask")
+def _active_mask(form: Form, out: Emitter) -> None:
+    out.write(form.operands[0], out.op("activemask"), U32)
 
 
-COLLECTIVES = {"shfl": shuffle, "vote": vote, "match": match, "redux": reduce, "activemask": active_mask}
-COLLECTIVES |= {"bar": barrier, "barrier": barrier}
+@rule("bar barrier")
+def _barrier(form: Form, out: Emitter) -> None:
+    form.take("cta")
+    form.take("aligned")
+    if form.take("warp"):
+        out.effect("nothing", _members(form, out))
+        mask = form.operands[0]
+        if not (isinstance(mask, Number) and mask.value % 2**32 == 2**32 - 1):
+            out.ordering = max(out.ordering, C.PARTS_OF_WARPS)
+        return
+    action = form.need("sync", "red", "arrive")
+    given = form.operands[1:-1] if action == "red" else form.operands
+    if len(given) > 1:
+        out.ordering = C.ANY
+    number, count = (*(out.read(operand, U32) for operand in given), ZERO)[:2]
+    if action != "red":
+        out.effect("arrive" if action == "arrive" else "nothing", number, count)
+        return
+    # The scheduler counts the predicate's register before this block runs, so a negated one is turned round here.
+    vote, negated = form.operands[-1], False
+    if isinstance(vote, Name):
+        vote, negated = Name(vote.text), vote.negated
+    out.effect("nothing", number, count, out.read(vote, PRED))
+    agreed, voters = out.op("agreed"), out.op("voters")
+    agreed = out.op("sub.b32", voters, agreed) if negated else agreed
+    mode = form.need("popc", "and", "or")
+    result = {"popc": agreed, "and": out.op("eq.b32", agreed, voters), "or": out.op("ne.b32", agreed, ZERO)}[mode]
+    out.write(form.operands[0], result, form.type)

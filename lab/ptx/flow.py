@@ -15,13 +15,12 @@ _JUMPS = ("bra", "brx", "ret", "exit", "end")
 class Block:
     """`successors` are the targets of the last instruction, then the block that it falls into.
 
-    A latch holds no instructions. It follows a loop's body, and is where threads gather for the next trip.
+    A latch holds no instructions. It follows a `loop`'s sites, and is where threads gather for the next trip.
     """
 
-    instructions: list[Instruction]
+    sites: range
     successors: list[int] = field(default_factory=list)
-    is_latch: bool = False
-    polls: bool = False
+    loop: list[int] = field(default_factory=list)
 
 
 def is_meeting(instruction: Instruction) -> bool:
@@ -30,14 +29,17 @@ def is_meeting(instruction: Instruction) -> bool:
 
 
 def is_barrier(instruction: Instruction) -> bool:
-    return instruction.opcode in BARRIERS and "warp" not in instruction.modifiers
+    """Whether the instruction waits for other warps."""
+    return instruction.opcode in BARRIERS and not {"warp", "arrive"}.intersection(instruction.modifiers)
 
 
 def is_jump(instruction: Instruction) -> bool:
+    """Whether the instruction ends a basic block."""
     return instruction.opcode in _JUMPS
 
 
 def ordered_blocks(flat: Flat) -> list[Block]:
+    """The blocks that can be reached, the entry first."""
     blocks = _split(flat)
     order = _arrange(blocks, set(range(len(blocks))), [0])
     rank = {old: new for new, old in enumerate(order)} | {EXIT: EXIT}
@@ -54,7 +56,7 @@ def _split(flat: Flat) -> list[Block]:
     number = {start: n for n, start in enumerate(sorted(starts))}
     blocks = []
     for start, end in zip(number, [*list(number)[1:], len(code)], strict=True):
-        last, block = code[end - 1], Block(code[start:end])
+        last, block = code[end - 1], Block(range(start, end))
         if last.opcode in ("bra", "brx"):
             targets = names_in(last.operands[last.opcode == "brx" :])
             block.successors = [number[flat.labels[target.text]] for target in targets]
@@ -78,8 +80,7 @@ def _arrange(blocks: list[Block], members: set[int], entries: list[int]) -> list
         part = _postorder(predecessors, [head], unplaced)
         if len(part) > 1 or (part and head in blocks[head].successors):
             latch = len(blocks)
-            polls = any(_polls(instruction) for n in part for instruction in blocks[n].instructions)
-            blocks.append(Block([], [head], is_latch=True, polls=polls))
+            blocks.append(Block(range(0), [head], [site for n in part for site in blocks[n].sites]))
             for n in part:
                 blocks[n].successors = [latch if s == head else s for s in blocks[n].successors]
             part = [*_arrange(blocks, set(part), [head]), latch]
@@ -97,9 +98,3 @@ def _postorder(edges: dict[int, list[int]], roots: list[int], unvisited: set[int
             unvisited.remove(following)
             stack.append((following, iter(edges[following])))
     return done[:-1]
-
-
-def _polls(instruction: Instruction) -> bool:
-    """Whether a loop around this instruction may be waiting for another thread."""
-    watching = {"atom": {"cas", "exch", "or", "add"}, "ld": {"volatile", "acquire", "relaxed"}}.get(instruction.opcode)
-    return bool(watching and watching.intersection(instruction.modifiers))

@@ -1,227 +1,191 @@
-"""Integer, bit and predicate instructions."""
+"""Integer, bit and predicate instructions, and moves."""
 
-from typing import Any
-
-import numpy as np
-
-from lab.ptx.rules import FLOAT, INTEGER, PRED, TYPES, U32, U64, Form, Rule, rule, uniform, unsigned
-
-Array = np.ndarray
+from lab.formats.ptx import Name
+from lab.ptx.emitter import ZERO, Emitter, Register
+from lab.ptx.inline import CARRY
+from lab.ptx.rules import PRED, TYPES, U32, Form, Type, parts, rule
 
 
-def _quotient(a: Array, b: Array) -> Array:
-    """Rounds toward zero. PTX leaves division by zero open, and all ones stands out."""
-    return np.where(b == 0, ~np.zeros_like(a), (a - np.fmod(a, b)) // b)
-
-
-_PLAIN: dict[str, tuple[Any, int]] = {
-    "and": (np.bitwise_and, 2),
-    "or": (np.bitwise_or, 2),
-    "xor": (np.bitwise_xor, 2),
-    "not": (np.invert, 1),
-    "cnot": (lambda a: (a == 0).astype(a.dtype), 1),
-    "neg": (np.negative, 1),
-    "abs": (np.abs, 1),
-    "min": (np.minimum, 2),
-    "max": (np.maximum, 2),
-    "div": (_quotient, 2),
-    "rem": (lambda a, b: np.where(b == 0, ~np.zeros_like(a), np.fmod(a, b)), 2),
-    "sad": (lambda a, b, c: c + np.where(a < b, b - a, a - b), 3),
-}
-
-
-@rule(" ".join(_PLAIN), INTEGER)
-def _plain(form: Form) -> Rule:
-    return uniform(form, *_PLAIN[form.opcode])
-
-
-@rule("selp", INTEGER, FLOAT)
-def _select(form: Form) -> Rule:
-    return Rule(lambda a, b, p: np.where(p, a, b), [form.type], [form.type, form.type, PRED])
-
-
-@rule("add sub addc subc", INTEGER)
-def _add(form: Form) -> Rule:
-    combine = np.add if form.opcode.startswith("add") else np.subtract
-    return _with_carry(form, lambda a: a, combine, 2) or uniform(form, combine, 2)
-
-
-@rule("mul mad madc", INTEGER)
-def _multiply(form: Form) -> Rule:
-    part, kind = form.need("lo", "hi", "wide"), form.type
-    result = np.dtype(f"{kind.kind}{2 * kind.itemsize}") if part == "wide" else kind
-    product: Any = {"lo": np.multiply, "hi": _high, "wide": lambda a, b: np.multiply(a, b, dtype=result)}[part]
-    if form.opcode == "mul":
-        return Rule(product, [result], [kind, kind])
-    plain = Rule(lambda a, b, c: product(a, b) + c, [result], [kind, kind, result])
-    return _with_carry(form, product, np.add, 3) or plain
-
-
-def _with_carry(form: Form, first: Any, combine: Any, operands: int) -> Rule | None:
-    """Extended precision: `first` of all operands but the last, combined with the last and the carry."""
-    reads, writes, bits = form.opcode.endswith("c"), bool(form.take("cc")), unsigned(form.type)
-
-    def function(*values: Array) -> Any:
-        a, b = first(*values[: operands - 1]).view(bits), values[operands - 1].view(bits)
-        partial = combine(a, b)
-        total = combine(partial, values[operands].astype(bits)) if reads else partial
-        carry = (partial < a) | (total < partial) if combine is np.add else (partial > a) | (total > partial)
-        return (total, carry) if writes else total
-
-    return Rule(function, [form.type], [form.type] * operands, reads, writes) if reads or writes else None
-
-
-def _high(a: Array, b: Array) -> Array:
-    if a.itemsize < 8:
-        return (np.multiply(a, b, dtype=f"{a.dtype.kind}8") >> 8 * a.itemsize).astype(a.dtype)
-    (a1, a0), (b1, b0) = (np.divmod(x.view(U64), 1 << 32) for x in (a, b))
-    middle = a1 * b0 + (a0 * b0 >> 32)
-    high = (a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 0xFFFFFFFF) >> 32)).view(a.dtype)
-    return high - np.where(a < 0, b, 0) - np.where(b < 0, a, 0) if a.dtype.kind == "i" else high
-
-
-@rule("mul24", INTEGER)
-def _multiply_24(form: Form) -> Rule:
-    kind, shift = form.type, 16 * (form.need("lo", "hi") == "hi")
-    return uniform(form, lambda a, b: (np.multiply(a << 8 >> 8, b << 8 >> 8, dtype="i8") >> shift).astype(kind), 2)
-
-
-@rule("shl shr", INTEGER)
-def _shift(form: Form) -> Rule:
-    """NumPy, like PTX, shifts everything out when the amount is the width or more."""
-    kind, shift = form.type, np.left_shift if form.opcode == "shl" else np.right_shift
-    return Rule(lambda a, n: shift(a, np.minimum(n, 64).astype(kind)), [kind], [kind, U32])
-
-
-def _joined(low: Array, high: Array) -> Array:
-    return high.astype(U64) << 32 | low
-
-
-@rule("shf", INTEGER)
-def _funnel_shift(form: Form) -> Rule:
-    left, clamp = form.need("l", "r") == "l", form.need("clamp", "wrap") == "clamp"
-
-    def function(low: Array, high: Array, n: Array) -> Array:
-        n = np.minimum(n, 32) if clamp else n & 31
-        return (_joined(low, high) >> (32 - n if left else n)).astype(U32)
-
-    return uniform(form, function, 3)
-
-
-def _bit_length(a: Array) -> Array:
-    for step in (1, 2, 4, 8, 16, 32):
-        a = a | a >> step
-    return np.bitwise_count(a).astype(U32)
-
-
-@rule("popc clz bfind", INTEGER)
-def _count_bits(form: Form) -> Rule:
-    width, from_top = 8 * form.type.itemsize, form.take("shiftamt")
-
-    def find(a: Array) -> Array:
-        length = _bit_length(np.where(a < 0, ~a, a))
-        return np.where(length == 0, np.uint32(0xFFFFFFFF), width - length if from_top else length - 1)
-
-    table = {"popc": lambda a: np.bitwise_count(a).astype(U32), "clz": lambda a: width - _bit_length(a), "bfind": find}
-    return Rule(table[form.opcode], [U32], [form.type])
-
-
-@rule("brev", INTEGER)
-def _reverse(form: Form) -> Rule:
-    def function(a: Array) -> Array:
-        return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(a.dtype)
-
-    return uniform(form, function, 1)
-
-
-@rule("bfe", INTEGER)
-def _extract(form: Form) -> Rule:
-    kind, width = form.type, 8 * form.type.itemsize
-
-    def function(a: Array, position: Array, length: Array) -> Array:
-        spare = width - np.minimum(length & 255, width).astype(kind)
-        return (a >> (position & 255).astype(kind)) << spare >> spare
-
-    return Rule(function, [kind], [kind, U32, U32])
-
-
-@rule("bfi", INTEGER)
-def _insert(form: Form) -> Rule:
-    kind = form.type
-
-    def function(field: Array, base: Array, position: Array, length: Array) -> Array:
-        mask = (kind.type(1) << (length & 255)) - 1 << (position & 255)
-        return base & ~mask | field << (position & 255) & mask
-
-    return Rule(function, [kind], [kind, kind, U32, U32])
-
-
-@rule("prmt", INTEGER)
-def _permute(form: Form) -> Rule:
-    def function(a: Array, b: Array, selectors: Array) -> Array:
-        result: Any = 0
-        for place in range(4):
-            selector = selectors >> 4 * place
-            byte = (_joined(a, b) >> 8 * (selector & 7)).astype(U32) & 255
-            result = result | np.where(selector & 8, (byte >> 7) * 255, byte) << 8 * place
-        return result
-
-    return uniform(form, function, 3)
-
-
-@rule("lop3", INTEGER)
-def _truth_table(form: Form) -> Rule:
-    def function(a: Array, b: Array, c: Array, table: Array) -> Array:
-        terms = (
-            (a if n & 4 else ~a) & (b if n & 2 else ~b) & (c if n & 1 else ~c) & -(table >> n & 1) for n in range(8)
-        )
-        return np.bitwise_or.reduce(list(terms))
-
-    return uniform(form, function, 4)
-
-
-_ORDER = {"eq": np.equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
-_OPPOSITE = {"ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "neu": "eq"}
-_COMPARISONS: dict[str, Any] = {
-    **_ORDER,
-    **{name: _ORDER[same] for name, same in {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}.items()},
-    **{name: lambda a, b, test=_ORDER[opposite]: ~test(a, b) for name, opposite in _OPPOSITE.items()},
-    "ne": lambda a, b: (a < b) | (a > b),
-    "equ": lambda a, b: ~((a < b) | (a > b)),
-    "num": lambda a, b: (a == a) & (b == b),
-    "nan": lambda a, b: (a != a) | (b != b),
-}
-
-
-@rule("setp set", INTEGER, FLOAT)
-def _compare(form: Form) -> Rule:
-    kind, name, logic = form.types[-1], form.need(*_COMPARISONS), form.take("and", "or", "xor")
-    test = np.not_equal if name == "ne" and kind.kind != "f" else _COMPARISONS[name]
-    if form.take("ftz"):
-        test = lambda a, b, exact=test: exact(flushed(a), flushed(b))  # noqa: E731
-    merge: Any = _PLAIN[logic][0] if logic else lambda p: p
-    sources = [kind, kind, PRED] if logic else [kind, kind]
-    if form.opcode == "set":
-        truth = np.ones(1, form.type) if form.type.kind == "f" else ~np.zeros(1, form.type)
-        return Rule(lambda a, b, *c: merge(test(a, b), *c) * truth, [form.type], sources)
-    if isinstance(form.instruction.operands[0], tuple):
-        return Rule(lambda a, b, *c: (merge(test(a, b), *c), merge(~test(a, b), *c)), [PRED, PRED], sources)
-    return Rule((lambda a, b, c: merge(test(a, b), c)) if logic else test, [PRED], sources)
-
-
-def flushed(a: Array) -> Array:
-    """Subnormal floats as zeros of the same sign."""
-    return np.where(np.abs(a) < np.finfo(a.dtype).tiny, a * 0, a)
-
-
-@rule("mov", INTEGER, FLOAT)
-def _move(form: Form) -> Rule:
-    to, origin = form.instruction.operands
-    parts = next((len(operand) for operand in (to, origin) if isinstance(operand, tuple)), 1)
-    if parts == 1:
-        return uniform(form, lambda a: a, 1)
-    bits = 8 * form.type.itemsize // parts
-    part, whole = TYPES[f"u{bits}"], unsigned(form.type)
+@rule("mov")
+def _move(form: Form, out: Emitter) -> None:
+    to, (origin,), kind = form.operands[0], form.sources(1), form.type
+    count = max(len(parts(to)), len(parts(origin)))
+    if count == 1:
+        return out.write(parts(to)[0], out.read(parts(origin)[0], kind), kind)
+    part = TYPES.get(f"b{kind.bits // count}") or form.refuse()
     if isinstance(to, tuple):
-        return Rule(lambda a: tuple((a >> bits * n).astype(part) for n in range(parts)), [part] * parts, [whole])
-    return Rule(lambda *v: sum(a.astype(whole) << bits * n for n, a in enumerate(v)), [whole], [part] * parts)
+        for name, value in zip(to, split(out, out.read(origin, kind), kind.bits, part.bits), strict=True):
+            out.write(name, value, part)
+        return None
+    return out.write(to, joined(out, [out.read(each, part) for each in parts(origin)], part.bits), kind)
+
+
+def split(out: Emitter, value: Register, bits: int, part_bits: int) -> list[Register]:
+    """A value's parts, the lowest first."""
+    words = [out.op("low.b64", value), out.op("high.b64", value)] if bits == 64 else [value]
+    shifts = range(0, min(bits, 32), part_bits)
+    return [out.op("shr.u32", word, out.constant(shift)) if shift else word for word in words for shift in shifts]
+
+
+def joined(out: Emitter, values: list[Register], bits: int) -> Register:
+    """Parts of so many bits as one value, the lowest first."""
+    while len(values) > 1:
+        values = [out.op(f"join.b{2 * bits}", low, high) for low, high in zip(values[::2], values[1::2], strict=True)]
+        bits *= 2
+    return values[0]
+
+
+@rule("selp")
+def _select(form: Form, out: Emitter) -> None:
+    (a, b, first), kind = form.sources(3), form.type
+    chosen = out.op(f"selp.{kind.raw}", out.read(a, kind), out.read(b, kind), out.read(first, PRED))
+    out.write(form.operands[0], chosen, kind)
+
+
+@rule("and or xor")
+def _bitwise(form: Form, out: Emitter) -> None:
+    values = [out.read(source, form.type) for source in form.sources(2)]
+    out.write(form.operands[0], out.op(f"{form.opcode}.{form.type.raw}", *values), form.type)
+
+
+@rule("min max div rem")
+def _by_value(form: Form, out: Emitter) -> None:
+    values = [out.number(source, form.type) for source in form.sources(2)]
+    out.write(form.operands[0], out.op(f"{form.opcode}.{form.type.number}", *values), form.type)
+
+
+@rule("not cnot neg abs")
+def _unary(form: Form, out: Emitter) -> None:
+    kind, wide = form.type, form.type.bits == 64
+    value = out.number(form.sources(1)[0], kind)
+    if form.opcode == "not":
+        result = out.op(f"xor.{kind.raw}", value, out.constant(-1, wide))
+    elif form.opcode == "cnot":
+        result = out.op(f"selp.{kind.raw}", out.constant(1, wide), ZERO, out.op(f"eq.{kind.raw}", value, ZERO))
+    else:
+        result = out.op(f"sub.{kind.raw}", ZERO, value)
+        result = out.op(f"max.{kind.number}", value, result) if form.opcode == "abs" else result
+    out.write(form.operands[0], result, kind)
+
+
+@rule("sad")
+def _absolute_difference(form: Form, out: Emitter) -> None:
+    kind = form.type
+    a, b, c = (out.number(source, kind) for source in form.sources(3))
+    distance = out.op(f"sub.{kind.raw}", out.op(f"max.{kind.number}", a, b), out.op(f"min.{kind.number}", a, b))
+    out.write(form.operands[0], out.op(f"add.{kind.raw}", c, distance), kind)
+
+
+@rule("add sub addc subc")
+def _add(form: Form, out: Emitter) -> None:
+    a, b = (out.read(source, form.type) for source in form.sources(2))
+    out.write(form.operands[0], _with_carry(form, out, form.opcode[:3], a, b, form.type), form.type)
+
+
+@rule("mul mad madc")
+def _multiply(form: Form, out: Emitter) -> None:
+    part, kind = form.need("lo", "hi", "wide"), form.type
+    result = TYPES[f"{kind.kind}{2 * kind.bits}"] if part == "wide" else kind
+    sources = form.sources(2 if form.opcode == "mul" else 3)
+    a, b = (out.number(source, kind) for source in sources[:2])
+    if form.opcode == "mad" and part == "lo" and "cc" not in form.unread:
+        return out.write(form.operands[0], out.op(f"mad.{kind.raw}", a, b, out.read(sources[2], kind)), kind)
+    product = out.op(f"mul.{kind.raw}" if part == "lo" or kind.bits < 32 else f"mul{part}.{kind.number}", a, b)
+    if part == "hi" and kind.bits < 32:
+        product = out.op("shr.u32", product, out.constant(kind.bits))
+    if form.opcode != "mul":
+        product = _with_carry(form, out, "add", product, out.read(sources[2], result), result)
+    return out.write(form.operands[0], product, result)
+
+
+def _with_carry(form: Form, out: Emitter, name: str, a: Register, b: Register, kind: Type) -> Register:
+    """Add or subtract, taking the carry if the opcode ends in c, and setting it with `.cc`."""
+    total = partial = out.op(f"{name}.{kind.raw}", a, b)
+    if form.opcode.endswith("c"):
+        carry = out.op(f"selp.{kind.raw}", out.constant(1, kind.bits == 64), ZERO, out.read(Name(CARRY), PRED))
+        total = out.op(f"{name}.{kind.raw}", partial, carry)
+    if form.take("cc"):
+        steps = [(partial, a), (total, partial)] if name == "add" else [(a, partial), (partial, total)]
+        out.write(Name(CARRY), out.op("or.b32", *(out.op(f"lt.u{kind.bits}", *step) for step in steps)), PRED)
+    return total
+
+
+@rule("mul24 mad24")
+def _multiply_24(form: Form, out: Emitter) -> None:
+    kind, sources = form.type, form.sources(2 if form.opcode == "mul24" else 3)
+    a, b = (out.op(f"bfe.{kind.number}", out.read(source, kind), ZERO, out.constant(24)) for source in sources[:2])
+    shift = out.constant(16 if form.need("lo", "hi") == "hi" else 0)
+    result = out.op("low.b64", out.op("shr.u64", out.op(f"mulwide.{kind.number}", a, b), shift))
+    if form.opcode == "mad24":
+        result = out.op("add.b32", result, out.read(sources[2], kind))
+    out.write(form.operands[0], result, kind)
+
+
+@rule("dp4a")
+def _dot_product(form: Form, out: Emitter) -> None:
+    *vectors, addend = form.sources(3)
+    total = out.read(addend, U32)
+    columns = [
+        [out.op(f"extend.{kind.kind}8", byte) for byte in split(out, out.read(vector, kind), 32, 8)]
+        for vector, kind in zip(vectors, form.types, strict=True)
+    ]
+    for a, b in zip(*columns, strict=True):
+        total = out.op("mad.b32", a, b, total)
+    out.write(form.operands[0], total, U32)
+
+
+@rule("shl shr")
+def _shift(form: Form, out: Emitter) -> None:
+    (value, amount), kind = form.sources(2), form.type
+    name = f"shl.{kind.raw}" if form.opcode == "shl" else f"shr.{kind.number}"
+    out.write(form.operands[0], out.op(name, out.number(value, kind), out.read(amount, U32)), kind)
+
+
+@rule("shf")
+def _funnel_shift(form: Form, out: Emitter) -> None:
+    low, high, amount = (out.read(source, U32) for source in form.sources(3))
+    clamps = form.need("clamp", "wrap") == "clamp"
+    amount = out.op("min.u32", amount, out.constant(32)) if clamps else out.op("and.b32", amount, out.constant(31))
+    shift, half = ("shl.b64", "high.b64") if form.need("l", "r") == "l" else ("shr.u64", "low.b64")
+    out.write(form.operands[0], out.op(half, out.op(shift, out.op("join.b64", low, high), amount)), U32)
+
+
+@rule("popc clz bfind")
+def _count_bits(form: Form, out: Emitter) -> None:
+    kind = form.type
+    name = f"{form.opcode}.{kind.number if form.opcode == 'bfind' else kind.raw}"
+    result = out.op(name, out.read(form.sources(1)[0], kind))
+    if form.take("shiftamt"):
+        none = out.op("lt.s32", result, ZERO)
+        result = out.op("or.b32", out.op("sub.b32", out.constant(kind.bits - 1), result), none)
+    out.write(form.operands[0], result, U32)
+
+
+# Each takes so many operands of its own type, and then so many of 32 bits.
+_FIELDS = {"brev": (1, 0), "bfe": (1, 2), "bfi": (2, 2), "prmt": (3, 0), "lop3": (4, 0)}
+
+
+@rule(" ".join(_FIELDS))
+def _on_fields(form: Form, out: Emitter) -> None:
+    (own, words), kind = _FIELDS[form.opcode], form.type
+    values = map(out.read, form.sources(own + words), [kind] * own + [U32] * words)
+    name = f"{form.opcode}.{kind.number if form.opcode == 'bfe' else kind.raw}"
+    out.write(form.operands[0], out.op(name, *values), kind)
+
+
+def converted(out: Emitter, value: Register, origin: Type, to: Type, saturates: bool) -> Register:
+    """An integer, already extended, as another integer type."""
+    if saturates:
+        wide = origin.bits == 64
+        (low, high), (lowest, highest) = _range(to), _range(origin)
+        if low > lowest:
+            value = out.op(f"max.{origin.number}", value, out.constant(low, wide))
+        if high < highest:
+            value = out.op(f"min.{origin.number}", value, out.constant(high, wide))
+    if (origin.bits == 64) == (to.bits == 64):
+        return value
+    return out.op("low.b64" if origin.bits == 64 else f"widen.{origin.number}", value)
+
+
+def _range(kind: Type) -> tuple[int, int]:
+    return (-(1 << kind.bits - 1), (1 << kind.bits - 1) - 1) if kind.kind == "s" else (0, (1 << kind.bits) - 1)

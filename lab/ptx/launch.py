@@ -1,130 +1,205 @@
-"""One kernel launch: its grid cut into chunks of blocks, in a chosen order of threads."""
+"""One kernel launch: its blocks in a chosen order, and what the engine's observers saw of them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from lab.errors import Fault, Unsupported
-from lab.formats.ptx import Variable, number
-from lab.ptx.machine import Machine
-from lab.ptx.memory import Memory, Trap
-from lab.ptx.operands import literal, register_type
-from lab.ptx.rules import TYPES, U32, U64
-from lab.ptx.threads import SPECIAL, Threads
+from lab.ptx.build import engine
+from lab.ptx.inline import DYNAMIC
+from lab.ptx.memory import Memory, Region
+from lab.ptx.shapes import STRUCTS, C, copied
 from lab.ptx.translate import Kernel
 
-Array = np.ndarray
-_CHUNK_THREADS = 16384
-_MOST_SHARED_BYTES = 227 * 1024
-
-
-def _coin(threads: Threads) -> Array:
-    return np.random.RandomState(1).randint(2, size=threads.count)
-
-
-def _block_turn(threads: Threads) -> Array:
-    """The first block, the odd ones, the even ones, the last: neighbours and both ends are kept apart."""
-    return np.where(threads.block == threads.block[-1], 3, np.where(threads.block == 0, 0, 2 - threads.block % 2))
-
-
-@dataclass(frozen=True)
-class Order:
-    """One of the orders that a GPU is free to choose. Threads of a later `turn` let the earlier ones go first."""
-
-    name: str
-    turn: Callable[[Threads], Array] | None = None
-    backwards: bool = False
-
-
-NATURAL = Order("in order")
-PERMUTATIONS = (
-    Order("a random half of the threads first", _coin),
-    Order("the other half first", lambda threads: 1 - _coin(threads), backwards=True),
-    Order("odd warps first", lambda threads: 1 - threads.wave[32] % 2, backwards=True),
-    Order("the first block first", _block_turn),
-    Order("the last block first", lambda threads: 3 - _block_turn(threads), backwards=True),
-)
+EVERYTHING = C.COUNTS | C.RACES | C.VALUES
+# Blocks are ordered within batches of this many. A GPU can hold as many at once, so one may wait for any other.
+_BATCH = 256
+_BATCHES_AT_ONCE = 256
+_INSTRUCTIONS_BETWEEN_CHECKS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A launch's blocks and their threads on each axis, and its dynamic shared memory."""
+
     blocks: tuple[int, int, int]
-    block_dim: int
-    shared_bytes: int
+    threads: tuple[int, int, int]
+    shared_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Order:
+    """One of the orders of blocks, warps and lanes that a GPU is free to choose."""
+
+    name: str
+    backwards: bool = False
+    seed: int | None = None
+
+    def of(self, count: int) -> np.ndarray:
+        """So many things, in this order."""
+        if self.seed is not None:
+            return np.random.RandomState(self.seed + count).permutation(count)
+        return np.arange(count)[:: -1 if self.backwards else 1]
+
+
+NATURAL = Order("in order")
+OTHER_ORDERS = (
+    Order("in reverse order", backwards=True),
+    Order("in a shuffled order", seed=1),
+    Order("in another shuffled order", backwards=True, seed=2000),
+)
+
+
+@dataclass(frozen=True)
+class Watching:
+    """Which observers watch: a sum of COUNTS, RACES and VALUES. With `blocks`, they watch only those.
+
+    Threads are counted in groups of `wave`, 32 or 64.
+    """
+
+    observers: int = EVERYTHING
+    blocks: Sequence[int] | None = None
+    wave: int = 32
+
+
+@dataclass(eq=False)
+class Observed:
+    """What came of a launch. `totals` is the engine's `Launch`, and `written` the regions that it stored to."""
+
+    name: str
+    kernel: Kernel
+    memory: Memory
+    arrays: list[tuple[str, int, int]]
+    sizes: dict[int, int]
+    totals: np.void
+    code_counts: np.ndarray
+    site_counts: np.ndarray
+    findings: np.ndarray
+    printed: np.ndarray
+    written: list[Region]
 
 
 def launch(
     name: str,
     kernel: Kernel,
     grid: Grid,
-    parameters: list[bytes],
+    parameters: Sequence[bytes],
     memory: Memory,
-    order: Order,
-    check_time: Callable[[], None],
-) -> None:
-    """Run the kernel, counting into `memory.tally` if there is one."""
-    flat = kernel.flat
-    shared = flat.sizes["shared"] + grid.shared_bytes
-    if grid.block_dim > flat.most_threads or shared > _MOST_SHARED_BYTES or max(grid.blocks[1:]) > 65535:
-        raise Fault(
-            f"Kernel '{name}' cannot launch {grid.blocks} blocks of {grid.block_dim} threads with {shared} bytes of "
-            f"shared memory. Its limits are {flat.most_threads} threads, {_MOST_SHARED_BYTES} bytes "
-            "and 65535 blocks in y or z."
-        )
-    packed = bytearray(flat.sizes["param"])
-    offsets = [offset for space, offset in flat.places.values() if space == "param"]
-    for offset, data in zip(offsets, parameters, strict=True):
-        packed[offset : offset + len(data)] = data
-    blocks, per_chunk = np.arange(math.prod(grid.blocks)), max(_CHUNK_THREADS // grid.block_dim, 1)
-    try:
-        registers = _initial_registers(kernel, memory)
-        for start in range(0, len(blocks), per_chunk)[:: -1 if order.backwards else 1]:
-            check_time()
-            threads = Threads(grid.blocks, grid.block_dim, blocks[start : start + per_chunk], memory)
-            memory.begin(bytes(packed), shared, flat.sizes["local"], len(threads.blocks), threads.count)
-            special = {n: np.atleast_1d(SPECIAL[n](threads)).astype(U32) for n in kernel.registers & SPECIAL.keys()}
-            threads.registers = registers | special
-            if order is not NATURAL:
-                shuffled = np.random.RandomState(len(order.name)).permutation(threads.count)
-                threads.rank = -np.arange(threads.count) if order.backwards else shuffled
-            machine = Machine(kernel, threads, order.turn and order.turn(threads), check_time)
-            with np.errstate(all="ignore"):
-                machine.run()
-            if tally := memory.tally:
-                tally.flush()
-                tally.add("thread_instructions", machine.thread_instructions)
-                for width, issued in machine.issued.items():
-                    total = tally.totals[width]
-                    total.update(warps=len(issued), warp_instructions=int(issued.sum()))
-                    total["longest_warp"] = max(total["longest_warp"], int(issued.max()))
-    except Trap as trap:
-        raise Fault(f"Kernel '{name}': {trap}.") from None
-    except Unsupported as what:
-        raise Unsupported(f"Kernel '{name}' uses {what}, which the ptx device does not execute.") from None
-
-
-def _initial_registers(kernel: Kernel, memory: Memory) -> dict[str, Array]:
-    """Poison, except that the name of a module's variable holds its address."""
-    poison = {
-        kind: np.array([memory.poison * 0x100000001], U64).astype(kind) for kind in TYPES.values() if kind.kind != "f"
+    order: Order = NATURAL,
+    watching: Watching = Watching(),  # noqa: B008
+    check_time: Callable[[], None] = lambda: None,
+) -> Observed:
+    """Run the kernel until it ends or faults. `check_time` is called now and then, and may raise."""
+    flat, places = kernel.flat, kernel.places
+    variables = [(memory.variable(kernel, v).address, kernel.addresses[n], True) for n, v in flat.globals.items()]
+    packed, arrays = _packed(kernel, parameters), _shared_arrays(kernel, grid)
+    sizes = {C.SHARED_SLOT: arrays[0][2], C.LOCAL_SLOT: flat.sizes["local"], C.PARAMETER_SLOT: len(packed)}
+    tables = {
+        "ops": kernel.ops,
+        "codes": kernel.codes,
+        "lists": kernel.lists,
+        "algebras": kernel.algebras,
+        "constants": np.array(kernel.constants + variables, STRUCTS["Constant"]),
+        "arrays": np.array([array[1:] for array in arrays], STRUCTS["Span"]),
+        "regions": _regions(memory, sizes, packed),
+        "code_counts": np.zeros(len(kernel.codes), STRUCTS["CodeCounts"]),
+        "site_counts": np.zeros(len(flat.instructions), STRUCTS["SiteCounts"]),
     }
-    registers = {name: poison[register_type(kernel.flat, name)] for name in kernel.registers}
-    for name, variable in kernel.flat.globals.items():
-        if (kernel, name) not in memory.named:
-            contents = _initial_bytes(variable)
-            region = memory.allocate((kernel, name), f"'{name}'", max(variable.size, len(contents)), variable.space)
-            region.bytes[: len(contents)] = contents
-        registers[name] = np.array([memory.named[kernel, name].address], U64)
-    return registers
+    waves = -(-math.prod(grid.threads) // watching.wave)
+    settings = {
+        **{key: table.ctypes.data for key, table in tables.items()},
+        **{f"{key}_count": len(tables[f"{key}s"]) for key in ("constant", "array", "region")},
+        "register_bytes": places.size,
+        "undefined_begin": places.undefined.start,
+        "undefined_end": places.undefined.stop,
+        "local_bytes": sizes[C.LOCAL_SLOT],
+        "shared_bytes": sizes[C.SHARED_SLOT],
+        "polling_loops": kernel.codes["polls"].max(),
+        "ordering": kernel.ordering,
+        "grid": grid.blocks,
+        "block": grid.threads,
+        "warps_per_wave": watching.wave // 32,
+        "poison": memory.poison,
+        "lane_order": order.of(32),
+        "wave_order": np.resize(order.of(waves), 32),
+    }
+    described = np.zeros(1, STRUCTS["Launch"])
+    for key, value in settings.items():
+        described[key] = value
+    batches = _batches(math.prod(grid.blocks), order, watching, keeps_near=bool(settings["polling_loops"]))
+    findings, printed = _run(described, memory, batches, check_time)
+    written = [memory.slots[slot] for slot in np.flatnonzero(tables["regions"]["written"]) if slot in memory.slots]
+    counts = tables["code_counts"], tables["site_counts"]
+    return Observed(name, kernel, memory, arrays, sizes, described[0], *counts, findings, printed, written)
 
 
-def _initial_bytes(variable: Variable) -> Array:
-    words = variable.initial.replace("{", " ").replace("}", " ").replace(",", " ").split()
+def _run(
+    described: np.ndarray, memory: Memory, batches: Iterator[np.ndarray], check_time: Callable[[], None]
+) -> tuple[np.ndarray, np.ndarray]:
+    call = engine().call
+    run = call("begin_run", described.ctypes.data, memory.shadows)
     try:
-        return np.frombuffer(
-            b"".join(literal(number(word), TYPES[variable.kind]).tobytes() for word in words), np.uint8
+        while (progress := call("proceed", run, _INSTRUCTIONS_BETWEEN_CHECKS)) not in (C.FINISHED, C.STOPPED):
+            check_time()
+            if progress == C.WANTS_BLOCKS:
+                batch = next(batches, np.empty(0))
+                call("feed", run, batch.ctypes.data, len(batch))
+        told = described[0]
+        findings = copied("Finding", told["findings"], told["finding_count"])
+        return findings, copied("Printed", told["printed"], told["printed_count"])
+    finally:
+        call("end_run", run)
+
+
+def _batches(count: int, order: Order, watching: Watching, keeps_near: bool) -> Iterator[np.ndarray]:
+    """A kernel that waits for other blocks may count on a GPU starting them roughly in order."""
+    size = _BATCH if keeps_near else _BATCH * _BATCHES_AT_ONCE
+    starts = range(0, count, size)
+    for start in reversed(starts) if order.backwards and not keeps_near else starts:
+        batch = np.empty(min(size, count - start), STRUCTS["Assignment"])
+        batch["block"] = start + order.of(len(batch))
+        watched = True if watching.blocks is None else np.isin(batch["block"], watching.blocks)
+        batch["watch"] = np.where(watched, watching.observers, 0)
+        yield batch
+
+
+def _packed(kernel: Kernel, parameters: Sequence[bytes]) -> np.ndarray:
+    packed = np.zeros(kernel.flat.sizes["param"], np.uint8)
+    offsets = [offset for space, offset in kernel.flat.places.values() if space == "param"]
+    for offset, data in zip(offsets, parameters, strict=True):
+        packed[offset : offset + len(data)] = np.frombuffer(data, np.uint8)
+    return packed
+
+
+def _shared_arrays(kernel: Kernel, grid: Grid) -> list[tuple[str, int, int]]:
+    """Each array's name, start and end, after the same for the whole of a block's shared memory."""
+    flat = kernel.flat
+    total = flat.sizes["shared"] + grid.shared_bytes
+    arrays = {0: ("", 0, total)}
+    for name, number in flat.arrays.items():
+        start = flat.places[name][1]
+        if number == flat.arrays[DYNAMIC]:
+            arrays[number] = name, start, total
+        elif number not in arrays:
+            arrays[number] = name, start, start + flat.lengths[name]
+    return [arrays[number] for number in range(len(arrays))]
+
+
+def _regions(memory: Memory, sizes: dict[int, int], parameters: np.ndarray) -> np.ndarray:
+    regions = np.zeros(C.FIRST_BUFFER + len(memory.slots), STRUCTS["Region"])
+    for slot, space in zip(sizes, (C.SHARED, C.LOCAL, C.CONSTANT), strict=True):
+        regions[slot] = parameters.ctypes.data, 0, sizes[slot], space, False, False, False
+    for slot, region in memory.slots.items():
+        unwritten = 0 if region.unwritten is None else region.unwritten.ctypes.data
+        space = C.CONSTANT if region.constant else C.GLOBAL
+        regions[slot] = (
+            region.bytes.ctypes.data,
+            unwritten,
+            region.bytes.size,
+            space,
+            region.may_race,
+            region.must_be_set,
+            0,
         )
-    except ValueError:
-        raise Unsupported(f"a variable that is initialised with addresses ({variable.name})") from None
+    return regions

@@ -1,75 +1,90 @@
-"""The table of instructions that compute a value from values, and the vocabulary that its entries are written in."""
+"""The table of PTX instructions, and the vocabulary that its entries are written in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, NoReturn
 
 from lab.errors import Unsupported
-from lab.formats.ptx import Instruction
+from lab.formats.ptx import Instruction, Operand
 
-TYPES = {
-    f"{letter}{8 * n}": np.dtype(f"{code}{n}") for letter, code in zip("bus", "uui", strict=True) for n in (1, 2, 4, 8)
-}
-TYPES |= {"f16": np.dtype("f2"), "f32": np.dtype("f4"), "f64": np.dtype("f8"), "pred": np.dtype(bool)}
-PRED, U32, S32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u32", "s32", "u64", "f32", "f64"))
+if TYPE_CHECKING:
+    from lab.ptx.emitter import Emitter
 
 
-def unsigned(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype == PRED else TYPES[f"u{8 * dtype.itemsize}"]
+@dataclass(frozen=True)
+class Type:
+    """A PTX type. `kind` is b for bits, u or s for integers, f for floats and p for predicates."""
+
+    name: str
+    kind: str
+    bits: int
+
+    @property
+    def raw(self) -> str:
+        """The engine's type for its bits."""
+        return "b64" if self.bits == 64 else "b32"
+
+    @property
+    def number(self) -> str:
+        """The engine's type for its value, if it is an integer."""
+        return f"{'s' if self.kind == 's' else 'u'}{max(self.bits, 32)}"
+
+
+TYPES = {f"{kind}{bits}": Type(f"{kind}{bits}", kind, bits) for kind in "bus" for bits in (8, 16, 32, 64)}
+TYPES |= {name: Type(name, "f", 16) for name in ("f16", "bf16")}
+TYPES |= {name: Type(name, "f", 32) for name in ("f32", "tf32", "f16x2", "bf16x2")}
+TYPES |= {"f64": Type("f64", "f", 64), "pred": Type("pred", "p", 32)}
+PRED, U16, U32, S32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u16", "u32", "s32", "u64", "f32", "f64"))
 
 
 class Form:
     """An instruction's modifiers. Whichever of them no rule has asked for makes the instruction unsupported."""
 
     def __init__(self, instruction: Instruction) -> None:
-        self.instruction, self.opcode = instruction, instruction.opcode
+        self.instruction, self.opcode, self.operands = instruction, instruction.opcode, instruction.operands
         self.types = [TYPES[modifier] for modifier in instruction.modifiers if modifier in TYPES]
         self.unread = [modifier for modifier in instruction.modifiers if modifier not in TYPES]
 
     @property
-    def type(self) -> np.dtype:
+    def type(self) -> Type:
         return self.types[0] if self.types else self.refuse()
 
     def take(self, *choices: str) -> str | None:
-        found = next((modifier for modifier in self.unread if modifier in choices), None)
-        if found:
-            self.unread.remove(found)
-        return found
+        """The modifier among these that the instruction has, if any."""
+        for modifier in self.unread:
+            if modifier in choices:
+                self.unread.remove(modifier)
+                return modifier
+        return None
 
     def need(self, *choices: str) -> str:
+        """The modifier among these that the instruction must have."""
         return self.take(*choices) or self.refuse()
 
-    def refuse(self) -> Any:
+    def sources(self, count: int) -> tuple[Operand, ...]:
+        """The operands after the first, which must be so many."""
+        return self.operands[1:] if len(self.operands) == count + 1 else self.refuse()
+
+    def refuse(self) -> NoReturn:
+        """The instruction is not one that the engine executes."""
         raise Unsupported(f"the instruction '{self.instruction}'")
 
 
-@dataclass(frozen=True)
-class Rule:
-    """`function` takes arrays of the types in `sources`. With several `results` it returns a tuple."""
-
-    function: Callable[..., Any]
-    results: Sequence[np.dtype]
-    sources: Sequence[np.dtype]
-    reads_carry: bool = False
-    writes_carry: bool = False
+Rule = Callable[[Form, "Emitter"], None]
+RULES: dict[str, Rule] = {}
+FLOAT_RULES: dict[str, Rule] = {}  # These come first for an instruction whose last type is a float.
 
 
-Entry = Callable[[Form], Rule]
-INTEGER: dict[str, Entry] = {}
-FLOAT: dict[str, Entry] = {}
+def rule(opcodes: str, table: dict[str, Rule] = RULES) -> Callable[[Rule], Rule]:
+    """Register the function that emits the ops of these instructions."""
 
-
-def rule(opcodes: str, *tables: dict[str, Entry]) -> Callable[[Entry], Entry]:
-    def register(entry: Entry) -> Entry:
-        for table in tables:
-            table |= dict.fromkeys(opcodes.split(), entry)
-        return entry
+    def register(function: Rule) -> Rule:
+        table.update(dict.fromkeys(opcodes.split(), function))
+        return function
 
     return register
 
 
-def uniform(form: Form, function: Callable[..., Any], operands: int) -> Rule:
-    """A rule whose result and operands all have the instruction's type."""
-    return Rule(function, [form.type], [form.type] * operands)
+def parts(operand: Operand) -> tuple[Operand, ...]:
+    """The members of a vector, or a scalar alone."""
+    return operand if isinstance(operand, tuple) else (operand,)

@@ -1,193 +1,170 @@
-"""A kernel's PTX as blocks of closures, ready to run."""
+"""A kernel's PTX as the arrays that the engine runs."""
 
 import functools
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from lab.errors import Unsupported
 from lab.formats.ptx import Instruction, Name, parse
-from lab.ptx.access import ACCESSES, run_on
-from lab.ptx.collectives import COLLECTIVES
-from lab.ptx.floats import in_pairs
-from lab.ptx.flow import EXIT, Block, is_barrier, is_jump, is_meeting, ordered_blocks
+from lab.ptx import access, collectives, comparisons, floats, integers  # noqa: F401 (They register their rules.)
+from lab.ptx.allocate import Places, allocate
+from lab.ptx.emitter import ZERO, Emitter, Op, Register
+from lab.ptx.flow import Block, is_barrier, is_jump, is_meeting, ordered_blocks
 from lab.ptx.inline import Flat, flatten, names_in
-from lab.ptx.memory import Trap
-from lab.ptx.operands import CARRY, Action, Operands, Reader, parts
-from lab.ptx.rules import FLOAT, INTEGER, PRED, U32, Form
-from lab.ptx.threads import Group, Subgroup
+from lab.ptx.rules import FLOAT_RULES, PRED, RULES, U32, Form
+from lab.ptx.shapes import STRUCTS, C
 
-
-@dataclass(eq=False)
-class Code:
-    """A basic block. With each action go the registers that are dead after it.
-
-    `choose` gives each thread's position in `successors`. An instruction that waits is a block by itself:
-    `members` is the mask of lanes that it waits for, or `barrier` its number and perhaps a thread count.
-    `enters` are the latches of the loops that begin after this block.
-    """
-
-    block: Block
-    length: int
-    actions: list[tuple[Action, tuple[str, ...]]] = field(default_factory=list)
-    choose: Reader | None = None
-    members: Reader | None = None
-    barrier: list[Reader] = field(default_factory=list)
-    enters: list[int] = field(default_factory=list)
-    writes: set[str] = field(default_factory=set)
-    live_in: set[str] = field(default_factory=set)
-    live_out: set[str] = field(default_factory=set)
+_MOST_INSTRUCTIONS = 1 << 20  # What a stamp in engine/order.h can name.
 
 
 @dataclass(eq=False)
 class Kernel:
+    """A site is a position in `flat.instructions`, and `code_of` gives the basic block that each is in, or -1.
+
+    `addresses` are the places of the registers that hold those of the module's variables. `refusals` say what is
+    not executed at a site, which matters only if a thread gets there.
+    """
+
     flat: Flat
-    code: list[Code]
-    registers: set[str]
-    constant: set[str]
-    cooperates: bool
+    ops: np.ndarray
+    codes: np.ndarray
+    lists: np.ndarray
+    algebras: np.ndarray
+    code_of: np.ndarray
+    constants: list[tuple[int, int, bool]]
+    addresses: dict[str, int]
+    places: Places
+    ordering: int
+    refusals: dict[int, str]
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def translate(ptx: str, symbol: str) -> Kernel:
+    """The entry `symbol`, with all that it calls."""
     flat = flatten(parse(ptx), symbol)
-    blocks = ordered_blocks(flat)
-    mentions = Counter(name.text for i in flat.instructions for name in names_in((*i.operands, i.guard or ())))
-    code = [Code(block, sum(i.opcode != "end" for i in block.instructions)) for block in blocks]
-    steps = {each: [_step(each, i, Operands(flat, mentions)) for i in each.block.instructions] for each in code}
-    _find_lifetimes(code, steps)
-    latches = {block.successors[0]: n for n, block in enumerate(blocks) if block.is_latch}
-    for each in code:
-        each.enters = [latches[s] for s in each.block.successors if s in latches and not each.block.is_latch]
-    used = [operands for block in steps.values() for _, operands in block]
-    registers = {name for operands in used for name in operands.reads | operands.writes}
-    cooperates = any(space == "shared" for space, _ in flat.places.values()) or any(
-        i.opcode in COLLECTIVES for i in flat.instructions
-    )
-    return Kernel(flat, code, registers, _constants(used, registers), cooperates)
+    if len(flat.instructions) >= _MOST_INSTRUCTIONS:
+        raise Unsupported(f"The ptx device executes kernels of fewer than {_MOST_INSTRUCTIONS} instructions.")
+    out, blocks = Emitter(flat), ordered_blocks(flat)
+    refusals: dict[int, str] = {}
+    spans, code_of = [], np.full(len(flat.instructions), -1)
+    for n, block in enumerate(blocks):
+        start = len(out.ops)
+        for site in block.sites:
+            if refusal := _emit(out, site):
+                refusals[site] = refusal
+        spans.append(range(start, len(out.ops)))
+        code_of[block.sites.start : block.sites.stop] = n
+    code_of[-1] = -1  # The end of the kernel is no instruction.
+    places = allocate(out, blocks, spans)
+    lists: list[int] = [0]
+    ops = _packed_ops(out, places.offsets, lists)
+    codes = _packed_codes(out, blocks, spans, places.offsets, lists)
+    constants = [(bits, places.offsets[at], wide) for (bits, wide), at in out.constants.items()]
+    addresses = {name: places.offsets[at] for name, at in out.addresses.items()}
+    arrays = ops, codes, np.array(lists, np.int32), np.array(out.algebras, np.uint8), code_of
+    return Kernel(flat, *arrays, constants, addresses, places, out.ordering, refusals)
 
 
-def _constants(used: list[Operands], registers: set[str]) -> set[str]:
-    """Registers that are set in one place, from others like them. They cannot differ from one trip to the next."""
-    definitions = Counter(name for operands in used for name in operands.writes)
-    constant = registers - definitions.keys()
-    for operands in used:
-        if operands.reads <= constant:
-            constant |= {name for name in operands.writes if definitions[name] == 1}
-    return constant
-
-
-def _step(code: Code, instruction: Instruction, operands: Operands) -> tuple[Action | None, Operands]:
-    """An unsupported instruction is refused only when reached, since libdevice and Warp bring paths never taken."""
-    guard = operands.reader(instruction.guard, PRED) if instruction.guard else None
-    action: Action
+def _emit(out: Emitter, site: int) -> str | None:
+    """Add an instruction's ops. One that cannot be executed becomes a stop, and its reason is returned."""
+    instruction, start = out.flat.instructions[site], len(out.ops)
+    out.site, out.guard = site, ZERO
+    if is_jump(instruction):
+        return _jump(out, instruction)
+    if instruction.guard:
+        out.guard = out.op("mov.b32", out.read(instruction.guard, PRED))  # The instruction may overwrite its own.
+        start = len(out.ops)
     try:
-        if is_jump(instruction):
-            _jump(code, instruction, operands, guard)
-            return None, operands
-        action = _action(instruction, operands)
-        _note_waiting(code, instruction, operands)
+        _apply_rule(out, instruction)
     except Unsupported as refusal:
-        action = functools.partial(_refuse, str(refusal))
-    if guard:
-        operands.reads |= operands.writes
-        action = _guarded(action, guard, operands.writes)
-    return action, operands
+        del out.ops[start:]
+        out.effect("stop", value=C.REFUSED)
+        return str(refusal)
+    _fold_move(out, start)
+    return None
 
 
-def _refuse(what: str, group: Group) -> None:
-    raise Unsupported(what)
-
-
-def _trap(group: Group) -> None:
-    raise Trap(f"{group.threads.describe(group.index[0])} reached a trap or a failed assertion")
-
-
-def _jump(code: Code, instruction: Instruction, operands: Operands, guard: Reader | None) -> None:
+def _jump(out: Emitter, instruction: Instruction) -> None:
+    guard = instruction.guard
     if instruction.opcode == "brx":
-        index, last = operands.reader(instruction.operands[0], U32), len(code.block.successors) - 1
-        code.choose = (lambda group: np.where(guard(group), index(group), last)) if guard else index
+        index = out.read(instruction.operands[0], U32)
+        out.effect("switch", out.op("selp.b32", index, out.constant(-1), out.read(guard, PRED)) if guard else index)
     elif guard:
-        code.choose = lambda group: ~guard(group)
+        out.effect("branch", out.read(Name(guard.text), PRED), value=-1 if guard.negated else 0)
+    elif not out.ops:  # So that every kernel has an op, for a fault to name.
+        out.effect("nothing")
 
 
-def _note_waiting(code: Code, instruction: Instruction, operands: Operands) -> None:
-    given = instruction.operands
-    if (is_meeting(instruction) or is_barrier(instruction)) and instruction.guard:
-        raise Unsupported(f"a predicated '{instruction}'")
-    if is_meeting(instruction):
-        code.members = operands.reader(given[-1], U32)
-    elif is_barrier(instruction):
-        code.barrier = [operands.reader(o, U32) for o in (given[1:-1] if "red" in instruction.modifiers else given)]
-
-
-def _action(instruction: Instruction, operands: Operands) -> Action:
+def _apply_rule(out: Emitter, instruction: Instruction) -> None:
     form = Form(instruction)
     if form.opcode == "trap":
-        return _trap
+        out.effect("stop", value=C.TRAP)
+        return
     if " " in form.opcode:
         raise Unsupported(f"a {form.opcode}")
-    action = (ACCESSES | COLLECTIVES).get(form.opcode, _computation)(form, operands)
-    return form.refuse() if form.unread else action
-
-
-def _computation(form: Form, operands: Operands) -> Action:
-    table = FLOAT if form.types and form.types[-1].kind == "f" else INTEGER
-    rule = in_pairs(form) if form.take("f16x2") else table[form.opcode](form) if form.opcode in table else form.refuse()
-    destination, *rest = form.instruction.operands
-    results, sources = parts(destination), [part for operand in rest for part in parts(operand)]
-    if (len(results), len(sources)) != (len(rule.results), len(rule.sources)):
+    if instruction.guard and (is_meeting(instruction) or is_barrier(instruction)):
+        raise Unsupported(f"a predicated '{instruction}'")
+    on_floats = form.types and form.types[-1].kind == "f" and form.opcode in FLOAT_RULES
+    emit = (FLOAT_RULES if on_floats else RULES).get(form.opcode) or form.refuse()
+    emit(form, out)
+    if form.unread:
         form.refuse()
-    readers = [*map(operands.reader, sources, rule.sources)]
-    writers = [*map(operands.writer, results, rule.results)]
-    readers += [operands.reader(Name(CARRY), PRED)] if rule.reads_carry else []
-    writers += [operands.writer(Name(CARRY), PRED)] if rule.writes_carry else []
-    function: Callable[..., np.ndarray] = rule.function
-    match readers, writers:
-        case [a], [write]:
-            return lambda group: write(group, function(a(group)))
-        case [a, b], [write]:
-            return lambda group: write(group, function(a(group), b(group)))
-        case _, [write]:
-            return lambda group: write(group, function(*[read(group) for read in readers]))
-
-    def several(group: Group) -> None:
-        for write, value in zip(writers, function(*[read(group) for read in readers]), strict=True):
-            write(group, value)
-
-    return several
 
 
-def _guarded(action: Action, guard: Reader, results: set[str]) -> Action:
-    def guarded(group: Group) -> None:
-        chosen = group.spread(guard(group))
-        if chosen.any():
-            run_on(Subgroup(group, chosen), action, results)
+def _fold_move(out: Emitter, start: int) -> None:
+    """Most instructions end by moving the value just computed. Compute it in its place."""
+    if len(out.ops) - start < 2:
+        return
+    before, last = out.ops[-2:]
+    if last.name.startswith("mov.") and last.sources[0] == before.to and before.to not in out.declared:
+        before.to = out.ops.pop().to
 
-    return guarded
+
+def _packed_ops(out: Emitter, at: list[int], lists: list[int]) -> np.ndarray:
+    rows = []
+    for op in out.ops:
+        sources = [at[register] for register in (*op.sources, ZERO, ZERO, ZERO, ZERO)[:4]]
+        flags = op.flow, op.kind, op.items, op.space, op.block_scope, op.returns
+        rows.append(
+            (out.handlers[op.name].run, op.value, at[op.to], sources, at[op.guard], op.site, len(lists), *flags)
+        )
+        lists += [at[register] for register in (*op.results, *op.inputs)]
+    return np.array(rows, STRUCTS["Op"])
 
 
-def _find_lifetimes(code: list[Code], steps: dict[Code, list[tuple[Action | None, Operands]]]) -> None:
-    """Only live registers are kept, which is what lets thousands of them run over thousands of threads."""
-    for each in code:
-        for _, operands in reversed(steps[each]):
-            each.live_in = each.live_in - operands.writes | operands.reads
-            each.writes |= operands.writes
-    changed = True
-    while changed:
-        changed = False
-        for each in reversed(code):
-            each.live_out = set().union(*(code[s].live_in for s in each.block.successors if s != EXIT))
-            if arriving := each.live_out - each.writes - each.live_in:
-                each.live_in |= arriving
-                changed = True
-    for each in code:
-        live = set(each.live_out)
-        for action, operands in reversed(steps[each]):
-            if action:
-                each.actions.append((action, tuple((operands.reads | operands.writes) - live)))
-            live -= operands.writes
-            live |= operands.reads
-        each.actions.reverse()
+def _packed_codes(out: Emitter, blocks: list[Block], spans: list[range], at: list[int], lists: list[int]) -> np.ndarray:
+    instructions = out.flat.instructions
+    polling = [n for n, block in enumerate(blocks) if any(_polls(out, instructions[site]) for site in block.loop)]
+    loop_at = {blocks[n].successors[0]: 1 + position for position, n in enumerate(polling)}
+    rows = []
+    for block, span in zip(blocks, spans, strict=True):
+        own = [instructions[site] for site in block.sites if instructions[site].opcode != "end"]
+        following, ending = [*block.successors, 0][:2], C.BRANCHES if len(block.successors) > 1 else C.GOES_ON
+        if own and own[-1].opcode == "brx":
+            following, ending = [len(lists), len(block.successors)], C.SWITCHES
+            lists += block.successors
+        wait, awaited = _waiting(own, out.ops[span.start : span.stop])
+        loop = max(loop_at.get(successor, 0) for successor in block.successors)
+        loops = (True, loop, 0) if block.loop else (False, 0, loop)
+        rows.append((span.start, span.stop, len(own), ending, following, wait, [at[r] for r in awaited], *loops))
+    return np.array(rows, STRUCTS["Code"])
+
+
+def _waiting(instructions: list[Instruction], ops: list[Op]) -> tuple[int, list[Register]]:
+    """Whom a block waits for, and the registers that say so."""
+    first = instructions[0] if instructions else Instruction("")
+    if not (is_meeting(first) or is_barrier(first)) or ops[-1].name == "stop":
+        return C.NOBODY, [ZERO] * 3
+    if is_meeting(first):
+        members = next(op for op in ops if op.flow != C.COMPUTES).sources[-1]
+        return C.SYNCWARP if first.opcode == "bar" else C.LANES, [members, ZERO, ZERO]
+    aligned = first.opcode == "bar" or "aligned" in first.modifiers
+    return C.ALIGNED_BARRIER if aligned else C.BARRIER, [*ops[0].sources, ZERO][:3]
+
+
+def _polls(out: Emitter, instruction: Instruction) -> bool:
+    """Whether a loop around this instruction may be waiting for another thread."""
+    if instruction.opcode == "atom":
+        return any(map(out.is_read, names_in(instruction.operands[0])))
+    return instruction.opcode == "ld" and bool({"volatile", "acquire", "relaxed"}.intersection(instruction.modifiers))

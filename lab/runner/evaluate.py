@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from msgspec import Struct
+
 from lab.devices import device_named
 from lab.devices.base import Loaded
 from lab.errors import BadAnswer, Trouble, Unsupported, classified
@@ -15,8 +17,9 @@ from lab.measure.doubts import doubt_of
 from lab.measure.judge import judged
 from lab.measure.other_inputs import OtherInputs
 from lab.measure.rounds import sample
-from lab.model.counts import Counts
+from lab.model.counts import Counts, LineCounts
 from lab.model.family import LAUNCH_AXES
+from lab.model.hazards import Hazard
 from lab.model.problem import Problem
 from lab.model.program import KernelOp, Program, leaves
 from lab.model.results import Case, Status
@@ -30,7 +33,6 @@ from lab.support.watch import Watch
 
 T = TypeVar("T")
 Rows = dict[int, Case]
-CountsByWave = dict[int, dict[str, Counts]]
 _PLANNING_SECONDS = 15
 
 # For each set of plans that this worker has timed, the axes at which it did.
@@ -47,6 +49,16 @@ class _Entry:
     loaded: Loaded | None = None
     checked: Checked | None = None
     kept: Case | None = None
+
+
+class _Seen(Struct):
+    """All that a check leaves, which is cached where the device allows."""
+
+    checked: Checked
+    counts: dict[str, Counts]
+    lines: dict[str, LineCounts]
+    hazards: list[Hazard]
+    printed: list[str]
 
 
 class _Settled(Exception):
@@ -176,28 +188,33 @@ class _Evaluation:
         if entry.kept and not entry.program.calls_python and not self._is_sampled(number):
             return {number: self.finish(number)}
         case, program, fingerprint = entry.case, entry.program, self.device.fingerprint
-        key = digest(program.key, entry.problem.key, fingerprint) if fingerprint and not program.may_remember else None
+        key = digest(program.key, program.wording_key, entry.problem.key, fingerprint, case.axes.get("wave", 32))
         with self.acting_for(number, "check"):
-            checked, counts = cached("counts", key, tuple[Checked, CountsByWave], lambda: self._check(number))
-        entry.checked, case.counts = checked, counts.get(int(case.axes.get("wave", 32)), {})
+            is_cached = fingerprint and not program.may_remember
+            seen = cached("counts", key if is_cached else None, _Seen, lambda: self._check(number))
+        checked = entry.checked = seen.checked
+        case.counts, case.lines, case.hazards = seen.counts, seen.lines, seen.hazards
+        case.notes += [hazard.text for hazard in seen.hazards if hazard.harmless]
+        print(*seen.printed, sep="", end="", flush=True)
         case.error, case.deterministic, case.diagnostics = checked.error, checked.deterministic, checked.diagnostics
         if checked.complaint:
             raise _Settled(number, "wrong", checked.complaint, taints=checked.overran)
-        case.doubt = doubt_of(program, entry.problem)
-        case.remark(case.doubt)
+        case.doubt = " ".join([doubt_of(program, entry.problem), *checked.doubts]).strip()
+        case.remark(" ".join([case.doubt, *checked.remarks]))
         return {} if self._is_sampled(number) else {number: self.finish(number)}
 
-    def _check(self, number: int) -> tuple[Checked, CountsByWave]:
+    def _check(self, number: int) -> _Seen:
         entry, task = self.entries[number], self.task
-        entry.loaded = self.device.load(entry.program)
-        checked = check(entry.loaded, entry.problem)
-        counts = {width: dict(steps) for width, steps in entry.loaded.counts.items()}
+        loaded = entry.loaded = self.device.load(entry.program)
+        loaded.wave = int(entry.case.axes.get("wave", 32))
+        checked = check(loaded, entry.problem)
+        seen = _Seen(checked, loaded.counts, loaded.lines, loaded.hazards, loaded.printed)
         if entry.program.may_remember and not checked.complaint and not task.study.packed:
             build, judge = functools.partial(self._program, number), functools.partial(self._judged, number)
             reseeded = None if task.options.inputs else supply.problem_of(task, task.members[number], seed=1)
             others = OtherInputs(supply.family_of(task), self.device, build, judge)
-            checked.complaint = others.complaint(entry.loaded, entry.problem, reseeded)
-        return checked, counts
+            checked.complaint = others.complaint(loaded, entry.problem, reseeded)
+        return seen
 
     def _ignored(self) -> dict[int, str]:
         """Members whose plans differ from ones already timed only in a launch axis that changes nothing here."""

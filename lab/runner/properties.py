@@ -111,7 +111,7 @@ def check_variant(
             complaint = others.complaint(loaded, problem, reseeded=None) or _when_repeated(loaded, problem)
         if complaint:
             return "wrong", " ".join([complaint, *program.suspicions])
-        doubts.append(doubt_of(program, problem))
+        doubts.append(" ".join([doubt_of(program, problem), *checked.doubts]).strip())
         return "ok", ""
 
     phases = Phase.generate, Phase.shrink

@@ -18,7 +18,8 @@ BASELINE = 0
 def new_row(task: Task, number: int, problem: Problem, program: Program, baseline: Program | None) -> Case:
     """A member's row, with all that is known before it runs."""
     experiment = task.experiment
-    counted, timed = task.members[number].axes.get("wave", 32), (experiment.cache, experiment.margin)
+    counted = task.members[number].axes.get("wave", 32), program.wording_key
+    timed = experiment.cache, experiment.margin
     conditions = (*timed, baseline and baseline.key) if task.kind.times else counted
     kernels = [binary.figures for binary in program.binaries.values()]
     return task.case(

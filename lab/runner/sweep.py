@@ -171,6 +171,5 @@ def _work_through(tasks: list[Task], store: Store, executor: Executor, listener:
         return Job(evaluate, task, *callbacks, task.study.scope, task.kind.side)
 
     executor.run(job(task) for task in tasks if task.kind.times)
-    # One execution counts both widths, so tasks at wave 64 go last and find their counts in the cache.
-    counted = sorted((task for task in tasks if not task.kind.times), key=_is_wide)
+    counted = (task for task in tasks if not task.kind.times)
     executor.run(map(job, counted), min(environment.cores(), _MOST_WORKERS))

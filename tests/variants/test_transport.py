@@ -124,7 +124,7 @@ def test_the_duplication_survives_compilation_and_costs_only_on_mixed_shapes():
         loaded, case = load(family, variant, "ptx", tracks=256, mix=mix)
         assert not check(loaded, case).complaint
         (binary,) = loaded.program.binaries.values()
-        return binary.figures.sass_instructions, sum(loaded.counts[32].values(), Counts()).threads_per_warp
+        return binary.figures.sass_instructions, sum(loaded.counts.values(), Counts()).threads_per_warp
 
     (copied, divergent), (once, together) = measured("templated", "uniform"), measured("split", "uniform")
     assert copied > 2 * once and together > 2 * divergent

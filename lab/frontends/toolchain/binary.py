@@ -7,6 +7,7 @@ from pathlib import Path
 from lab.errors import Fault, unknown
 from lab.formats.ptx import parse
 from lab.frontends.toolchain import toolkit
+from lab.frontends.toolchain.lines import without_lines
 from lab.model.program import Binary, Figures
 from lab.support.cache import digest
 
@@ -21,7 +22,7 @@ def assemble(name: str, symbol: str, ptx: str, arch: int, options: tuple[str, ..
     suffix = "a" if re.search(rf"^\.target sm_{arch}a", ptx, re.MULTILINE) else ""
     with tempfile.TemporaryDirectory() as folder:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
-        source.write_text(ptx)
+        source.write_text(without_lines(ptx))
         log = toolkit.run("ptxas", "-v", f"-arch=sm_{arch}{suffix}", "--entry", symbol, *options, source, "-o", cubin)
         sass = _readable(toolkit.run("nvdisasm", "-c", cubin))
         image = cubin.read_bytes()
@@ -107,7 +108,7 @@ def _readable(listing: str) -> str:
 
 def _anonymous(ptx: str, symbol: str) -> str:
     """PTX without the entry's name, comments or line numbers."""
-    return re.sub(r"//.*|^\s*\.(loc|file)\s.*", "", ptx.replace(symbol, ""), flags=re.MULTILINE)
+    return re.sub(r"//.*|\s", "", without_lines(ptx).replace(symbol, ""))
 
 
 def _without_unused_data(ptx: str) -> str:

@@ -19,6 +19,7 @@ from lab.frontends.base import Lowered, block_of, dim_of
 from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import assemble
 from lab.frontends.toolchain.headers import headers_of
+from lab.frontends.toolchain.lines import Place, with_users_lines
 from lab.frontends.toolchain.sources import count_lines, python_lines, unit_name
 from lab.frontends.warp import arguments, modules
 from lab.model.buffers import Buffer
@@ -27,6 +28,7 @@ from lab.model.plan import Plan
 from lab.model.program import Binary, HostCode
 from lab.model.steps import Launch
 from lab.support.cache import cached, digest
+from lab.support.witness import is_library
 
 # What Warp's native/warp.cu passes to NVRTC, and so to the ptxas within it, at each level of optimisation below 3.
 _FAST_COMPILE = {0: "mid", 1: "mid", 2: "min"}
@@ -134,12 +136,12 @@ def for_host(own: WarpKernel, block_dim: int) -> HostCode:
 def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
     """The binary, and the dynamic shared memory that its tiles need."""
     with _compiler_messages(own, "gpu"):
-        source = modules.generate(own.kernel.module, block_dim, arch)
+        source = modules.generate(own.kernel.module, block_dim, arch, lines=True)
     ((label, shared_bytes),) = source.meta.items()
 
     def build() -> Binary:
         with _compiler_messages(own, "gpu"):
-            ptx = source.compile("kernel.ptx").decode()
+            ptx = with_users_lines(source.compile("kernel.ptx").decode(), _locate)
         options = [] if source.options["fuse_fp"] else ["--fmad=false"]
         if level := _FAST_COMPILE.get(source.options["optimization_level"]):
             options.append(f"--Ofast-compile={level}")
@@ -147,6 +149,13 @@ def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
 
     key = source.key and digest(source.key, own.name, toolkit.version())
     return cached("binaries", key, Binary, build), shared_bytes
+
+
+def _locate(file: str, line: int) -> Place | None:
+    """Python is the user's, a package such as MuJoCo Warp included, unless it is Warp's own. So are their headers."""
+    if file.endswith(".py"):
+        return None if Path(file).is_relative_to(Path(wp.__file__).parent) else (file, line)
+    return (file, line) if Path(file).is_file() and not is_library(file) and not file.endswith(".cu") else None
 
 
 @contextlib.contextmanager

@@ -82,10 +82,12 @@ class Source:
             return (out / name).read_bytes()
 
 
-def generate(module: Any, block_dim: int, arch: int | None) -> Source:
-    """Run Warp's code generator."""
+def generate(module: Any, block_dim: int, arch: int | None, lines: bool = False) -> Source:
+    """Run Warp's code generator. With `lines`, the compiled code names those of the Python."""
     module.get_module_hash(block_dim)
     options = module.resolved_options[block_dim] | {"output_arch": arch}
+    if lines:
+        options |= {"lineinfo": True, "line_directives": True}
     generated = module._run_codegen(options, arch is None)
     folders = options["extra_cpu_include_dirs" if arch is None else "extra_cuda_include_dirs"]
     return Source(module, arch, options, generated, headers_of(generated[0], [*map(Path, folders), Path.cwd()]))

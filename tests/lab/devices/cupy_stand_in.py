@@ -12,7 +12,8 @@ import numpy as np
 
 import lab.devices.cuda
 from lab.formats.ptx import parse
-from lab.ptx.launch import NATURAL, Grid, launch
+from lab.ptx.findings import raise_fault
+from lab.ptx.launch import Grid, launch
 from lab.ptx.memory import Memory
 from lab.ptx.translate import translate
 
@@ -88,16 +89,8 @@ class StandIn:
         ptx, name = function
         sizes = [parameter.size for parameter in parse(ptx).functions[name].parameters]
         values = list(map(ctypes.string_at, (ctypes.c_void_p * len(sizes)).from_address(table), sizes)) if sizes else []
-        arguments = (
-            name,
-            translate(ptx, name),
-            Grid((gx, gy, gz), bx, shared_bytes),
-            values,
-            self.memory,
-            NATURAL,
-            lambda: None,
-        )
-        self.enqueue(name, lambda: name in ("hold", "empty") or launch(*arguments))
+        arguments = name, translate(ptx, name), Grid((gx, gy, gz), (bx, by, bz), shared_bytes), values, self.memory
+        self.enqueue(name, lambda: name in ("hold", "empty") or raise_fault(launch(*arguments)))
 
     def copy(self, to, origin, size, kind, stream):
         assert kind == "across" or self.capturing is None, "a host copy cannot be captured"

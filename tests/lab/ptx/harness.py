@@ -3,8 +3,10 @@ import functools
 import numpy as np
 
 from lab.frontends.toolchain import toolkit
-from lab.ptx.counts import Tally
-from lab.ptx.launch import NATURAL, Grid, launch
+from lab.frontends.toolchain.lines import with_users_lines
+from lab.ptx import findings
+from lab.ptx.counts import counts_of
+from lab.ptx.launch import NATURAL, Grid, Watching, launch
 from lab.ptx.memory import Memory
 from lab.ptx.translate import translate
 
@@ -13,32 +15,30 @@ HEADER = ".version 8.0\n.target sm_90\n.address_size 64\n"
 
 @functools.cache
 def compiled(source, arch=90):
-    return toolkit.compile_cuda(
-        source, "test.cu", "k", [f"--gpu-architecture=compute_{arch}", *(f"-I{folder}" for folder in toolkit.headers())]
-    )
+    options = [f"--gpu-architecture=compute_{arch}", "-lineinfo", *(f"-I{folder}" for folder in toolkit.headers())]
+    ptx, symbol = toolkit.compile_cuda(source, "test.cu", "k", options)
+    return with_users_lines(ptx, lambda file, line: (file, line) if file.endswith("test.cu") else None), symbol
 
 
-def execute(source, *arrays, blocks=1, threads=None, order=NATURAL, arch=90, shared_bytes=0):
-    """Run the kernel `k`, in CUDA C++ or PTX, on arrays that it changes in place. Returns the counts by width."""
+def observe(source, *arrays, blocks=1, threads=None, order=NATURAL, arch=90, shared_bytes=0, **watching):
+    """Run the kernel `k`, in CUDA C++ or PTX, on arrays that it changes in place."""
     ptx, symbol = (HEADER + source, "k") if ".entry" in source else compiled(source, arch)
     memory = Memory(0x7FC00000)
-    memory.tally = Tally(watch=False)
-    regions = [memory.allocate(n, f"buffer 'array{n}'", array.nbytes) for n, array in enumerate(arrays)]
+    regions = [memory.allocate(n, f"array{n}", array.nbytes) for n, array in enumerate(arrays)]
     for region, array in zip(regions, arrays, strict=True):
         region.bytes[:] = array.reshape(-1).view(np.uint8)
-    grid = Grid((blocks, 1, 1), threads or len(arrays[0]), shared_bytes)
-    launch(
-        "k",
-        translate(ptx, symbol),
-        grid,
-        [r.address.to_bytes(8, "little") for r in regions],
-        memory,
-        order,
-        lambda: None,
-    )
+    shape = threads if isinstance(threads, tuple) else (threads or len(arrays[0]), 1, 1)
+    parameters = [region.address.to_bytes(8, "little") for region in regions]
+    grid = Grid((blocks, 1, 1), shape, shared_bytes)
+    observed = launch("k", translate(ptx, symbol), grid, parameters, memory, order, Watching(**watching))
+    findings.raise_fault(observed)
     for region, array in zip(regions, arrays, strict=True):
         array[...] = region.bytes.view(array.dtype).reshape(array.shape)
-    return memory.tally.result()
+    return observed
+
+
+def execute(*arguments, **keywords):
+    return counts_of(observe(*arguments, **keywords))
 
 
 def apply(instruction, result, *operands):

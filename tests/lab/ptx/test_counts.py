@@ -17,7 +17,8 @@ def kernel(body):
 
 
 def counts(body, threads=32, blocks=1):
-    return execute(kernel(body), np.zeros(4096, np.int32), threads=threads, blocks=blocks)
+    data = np.zeros(4096, np.int32)
+    return {wave: execute(kernel(body), data, threads=threads, blocks=blocks, wave=wave) for wave in (32, 64)}
 
 
 def test_a_block_of_32_fills_half_a_wave_of_64():

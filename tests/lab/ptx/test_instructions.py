@@ -145,7 +145,7 @@ def test_nan_zero_and_subnormal_rules():
     assert list(apply("cvt.sat.f32.f32", np.float32, np.float32([np.nan, -3, 0.5, 7]))) == [0, 0, 0.5, 1]
 
 
-@pytest.mark.parametrize("instruction", ["dp4a.u32.u32", "add.sat.s32", "add.rn.bf16", "prmt.b32.f4e"])
+@pytest.mark.parametrize("instruction", ["dp2a.lo.u32.u32", "add.sat.s32", "add.s16x2", "prmt.b32.f4e"])
 def test_what_is_not_covered_is_refused_by_name(instruction):
     with pytest.raises(Unsupported, match=instruction):
         apply(instruction, np.uint32, np.uint32([1]), np.uint32([2]))

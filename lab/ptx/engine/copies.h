@@ -1,0 +1,55 @@
+// Asynchronous copies from global to shared memory. The bytes move at once, and observers learn when they may be read.
+#pragma once
+#include "memory.h"
+
+// Sources: the shared address, the global address, and how many of the `items` bytes to read. The rest are zeros.
+inline void copy_async(Warp& warp, const Op& op) {
+    u8 staged[32 * 16] = {};
+    u64 address[32];
+    addresses_of(warp, op.from[1], 0, false, address);
+    const u32* wanted = warp.at(op.from[2]);
+    Access source = {.op = &op, .warp = &warp, .kind = READ};
+    u32 whole = 0;
+    FOR_LANES(lane, warp.lanes) whole |= u32(wanted[lane] >= op.items) << lane;
+    source.size = op.items;
+    visit(source, whole, address, [&] {
+        FOR_LANES(lane, source.lanes) copy(staged + lane * op.items, source.bytes + source.offset[lane], op.items);
+    });
+    source.size = 1;
+    FOR_LANES(lane, warp.lanes & ~whole) {
+        for (u32 byte = 0; byte < wanted[lane]; byte++, address[lane]++)
+            visit(source, 1u << lane, address, [&] { staged[lane * op.items + byte] = source.bytes[source.offset[lane]]; });
+    }
+    visit(warp, op, op.items, staged, [&](const Access& access) {
+        FOR_LANES(lane, access.lanes) {
+            copy(access.bytes + access.offset[lane], staged + lane * op.items, op.items);
+            warp.flights.push({&op, lane, u32(access.offset[lane]), op.items, warp.groups[lane]});
+        }
+    });
+}
+
+inline void commit_copies(Warp& warp, const Op&) {
+    FOR_LANES(lane, warp.lanes) warp.groups[lane]++;
+}
+
+// All but the newest `value` committed groups land.
+inline void await_copies(Warp& warp, const Op& op) {
+    Access access = {.warp = &warp, .kind = LANDED, .space = SHARED, .slot = SHARED_SLOT, .bytes = warp.block->shared};
+    u64 kept = 0;
+    for (Flight flight : warp.flights) {
+        if (!(warp.lanes >> flight.lane & 1) || flight.group + op.value >= warp.groups[flight.lane]) {
+            warp.flights[kept++] = flight;
+            continue;
+        }
+        access.op = flight.op, access.size = flight.size, access.lanes = 1u << flight.lane;
+        access.offset[flight.lane] = flight.offset;
+        TELL(*warp.block, accessed(access));
+    }
+    warp.flights.size = kept;
+}
+
+inline void define_copies(Handlers& ops) {
+    ops.add("copy_async", "", copy_async);
+    ops.add("commit_copies", "", commit_copies);
+    ops.add("await_copies", "", await_copies);
+}

@@ -1,0 +1,260 @@
+// Finds accesses to one place that nothing orders, whichever of them happened to run first here.
+#pragma once
+#include "shadow.h"
+
+class Races : public Observer {
+    Launch* launch = nullptr;
+    Log* log = nullptr;
+    Order order;
+    Crowds crowds;
+    List<Shadow> buffers, shared;  // By slot, and by resident block.
+
+    // The access in hand, and the lane and cell that are being looked at.
+    const Access* access;
+    Shadow* shadow;
+    Stamp now;
+    u32 lane;
+    u64 cell;
+    // For quick tests: since when its block has been running, and the block's and the warp's floors.
+    u32 turn, floor, warp_floor;
+    u32 met;  // The last site that its atomics were found to meet.
+
+  public:
+    ~Races() { forget(); }
+
+    // Shadows outlive a launch, so that the next need not clear or allocate them.
+    void begin(Launch& next, Log& next_log) {
+        launch = &next, log = &next_log;
+        if (order.clock > 1u << 30) forget();
+        order.begin_launch();
+        crowds.clear();
+        for (u32 slot = FIRST_BUFFER; slot < next.region_count; slot++) buffers.grown_to(slot).restart(next.regions[slot].size, order.clock);
+    }
+
+    void block_started(Block& block) override {
+        order.block_started(block);
+        shared.grown_to(block.id).restart(launch->shared_bytes, order.clock);
+    }
+
+    void block_resumed(Block& block) override { order.block_resumed(block); }
+    void warp_started(Warp& warp) override { order.warp_started(warp); }
+    void fenced(Warp& warp, bool block_scope) override { order.fenced(warp, block_scope); }
+    void warp_met(Warp& warp, u32 members) override { order.warp_met(warp, members); }
+    void block_met(Block& block) override { order.block_met(block); }
+    void arrived(Warp& warp, u32 barrier) override { order.arrived(warp, barrier); }
+    void passed(Warp& warp, u32 barrier) override { order.passed(warp, barrier); }
+    void barrier_reset(Block& block, u32 barrier) override { order.of(block).gathered[barrier] = 0; }
+
+    void accessed(const Access& next) override {
+        if (next.space != SHARED && !(next.space == GLOBAL && launch->regions[next.slot].may_race)) return;
+        const Warp& warp = *next.warp;
+        access = &next;
+        shadow = next.space == SHARED ? &shared[warp.block->id] : &buffers[next.slot];
+        now = {.site = next.op->site, .in_flight = next.kind == ASYNC, .time = order.clock};
+        turn = order.of(*warp.block).turn, floor = order.of(*warp.block).floor, warp_floor = order.of(warp).floor;
+        u32& just_fenced = order.of(warp).just_fenced;
+        u32 signals = next.kind == VOLATILE_WRITE ? next.lanes & just_fenced : 0;
+        if (order.clock > ~0u - 1024 || !shadow->prepare(next.size)) return give_up();
+        if (next.kind == LANDED) {
+            for_cells(next.lanes, [&] { land(); });
+        } else if (next.kind == READ) {
+            if (!shadow->use(READS)) return give_up();
+            for_cells(next.lanes, [&] { read(); });
+        } else if (next.kind == POLL || next.kind == SIGNAL || next.kind == UPDATE) {
+            atomically(next.lanes);
+        } else {
+            for_cells(next.lanes & ~signals, [&] { write(); });
+            just_fenced &= ~next.lanes | signals;
+            if (signals) atomically(signals);
+        }
+    }
+
+  private:
+    void forget() {
+        for (Shadow& each : buffers) each.release();
+        for (Shadow& each : shared) each.release();
+        order.clock = 0;
+    }
+
+    void give_up() {
+        log->add(finding_at(UNTRACKED, *access, first_of(access->lanes)));
+        u64 size = shadow->size;
+        shadow->release();
+        shadow->restart(size, order.clock);
+        if (access->space == GLOBAL) launch->regions[access->slot].may_race = false;
+    }
+
+    template <class Visit> __attribute__((always_inline)) void for_cells(u32 lanes, Visit visit) {
+        u32 shift = shadow->shift, cells = access->size >> shift;
+        FOR_LANES(next, lanes) {
+            lane = next;
+            now.thread = access->warp->first + next;
+            u64 first = access->offset[next] >> shift;
+            for (u64 at = first; at < first + cells; at++) cell = at, visit();
+        }
+    }
+
+    __attribute__((always_inline)) bool ordered(Stamp stamp) {
+        if (stamp.time < shadow->since) return true;
+        if (stamp.in_flight) return false;
+        if (stamp.time >= turn && (stamp.time < floor || stamp.thread == now.thread)) return true;
+        if (stamp.time >= turn && stamp.thread / 32 == now.thread / 32 && stamp.time < warp_floor) return true;
+        return (launch->ordering != WHOLE || stamp.time < turn && turn != order.of(*access->warp->block).start) && order.before(stamp, *access->warp, lane);
+    }
+
+    u64 key(u32 set) const {
+        u64 region = access->space == SHARED ? launch->region_count + access->warp->block->id : access->slot;
+        return (region * SETS + set) << SLOT_BITS | cell << shadow->shift;
+    }
+
+    template <class Test> Stamp find(u32 set, Test test) {
+        if (!shadow->has(set)) return {};
+        const Pair& pair = shadow->sets[set][cell];
+        for (Stamp stamp : pair.stamps)
+            if (test(stamp)) return stamp;
+        return pair.stamps[1].marked ? crowds.find(key(set), test) : Stamp{};
+    }
+
+    Stamp unordered(u32 set) {
+        return find(set, [&](Stamp stamp) { return !ordered(stamp); });
+    }
+
+    __attribute__((noinline)) void report(u32 what, Stamp other) {
+        if (what == RACE && other.in_flight) what = IN_FLIGHT;
+        Finding found = finding_at(what, *access, lane);
+        found.offset = cell << shadow->shift;
+        found.other_site = other.site;
+        found.other_thread = other.thread;
+        Finding& kept = log->findings[log->add(found)];
+        if (kept.times == 1) kept.other_block = order.block_at(other.time);
+    }
+
+    __attribute__((always_inline)) void must_follow(u32 set) {
+        if (!shadow->has(set)) return;
+        if (Stamp other = unordered(set)) report(RACE, other);
+    }
+
+    // Where several threads stored the same value, it is enough to follow any one of them.
+    __attribute__((always_inline)) void must_follow_write() {
+        Stamp last = shadow->writes[cell];
+        if (!ordered(last) && !follows_a_repeat()) report(RACE, last);
+    }
+
+    __attribute__((noinline)) bool follows_a_repeat() {
+        return bool(find(REPEATS, [&](Stamp stamp) { return stamp.time >= shadow->since && ordered(stamp); }));
+    }
+
+    __attribute__((always_inline)) void read() {
+        must_follow_write();
+        must_follow(UPDATES);
+        remember(READS);
+    }
+
+    // A write is `marked` if the place had just been read, since a repeat of it could then overtake that read.
+    __attribute__((always_inline)) void write() {
+        Stamp& last = shadow->writes[cell];
+        Stamp rival = !ordered(last) ? last : shadow->has(REPEATS) ? unordered(REPEATS) : Stamp{};
+        if (rival && repeats(rival, last.marked)) return;
+        must_follow(READS), must_follow(POLLS), must_follow(UPDATES);
+        last = now;
+        if (!shadow->used) return;
+        u32 recent = access->space == SHARED ? max(floor, shadow->since) : shadow->since;
+        for (u32 set = 0; set < SETS; set++) {
+            if (!shadow->has(set)) continue;
+            Pair& pair = shadow->sets[set][cell];
+            if (set <= POLLS) last.marked |= max<u32>(pair.stamps[0].time, pair.stamps[1].time) >= recent;
+            if (pair.stamps[1].marked) crowds.drop(key(set), [](Stamp) { return true; }), pair.stamps[1].marked = false;
+            if (set == REPEATS && pair.stamps[0]) pair = {};
+        }
+    }
+
+    // Deals with a write that is not ordered after another. True if it stores the same value.
+    __attribute__((noinline)) bool repeats(Stamp rival, bool follows_read) {
+        u64 within = (cell << shadow->shift) - access->offset[lane];
+        const u8* held = access->bytes + access->offset[lane];
+        FOR_LANES(earlier, access->lanes & ((1u << lane) - 1))
+            if (access->offset[earlier] == access->offset[lane]) held = access->values + earlier * access->size;
+        bool same = equal(held + within, access->values + lane * access->size + within, 1 << shadow->shift);
+        report(same && rival.in_flight == now.in_flight ? SAME_VALUE : RACE, rival);
+        if (!same || !shadow->use(REPEATS)) return false;
+        if (follows_read) must_follow(READS), must_follow(POLLS);
+        must_follow(UPDATES);
+        remember(REPEATS);
+        return true;
+    }
+
+    // A copy counts as written when its thread has waited for it.
+    void land() {
+        Stamp& last = shadow->writes[cell];
+        if (last.in_flight && last.thread == now.thread) {
+            last = now;
+            if (shadow->has(REPEATS)) shadow->sets[REPEATS][cell] = {};
+        } else if (shadow->use(REPEATS)) {
+            remember(REPEATS);
+        }
+    }
+
+    void atomically(u32 lanes) {
+        bool polls = access->kind == POLL;
+        met = ~0u;
+        if (!shadow->use(polls ? POLLS : UPDATES)) return give_up();
+        for (u32 next : launch->lane_order) {
+            if (!(lanes >> next & 1)) continue;
+            if (launch->ordering == ANY) order.synchronise(*access, next);
+            for_cells(1u << next, [&] {
+                must_follow_write();
+                if (!polls) must_follow(READS);
+                meets(UPDATES);
+                if (!polls) meets(POLLS);
+                remember(polls ? POLLS : UPDATES);
+            });
+        }
+    }
+
+    // Atomics do not race with each other, unless one is atomic only within its block. Their order may still matter.
+    // That holds for those that a fence has ordered too, since they could have run the other way round.
+    void meets(u32 set) {
+        if (!shadow->has(set)) return;
+        u8 own = launch->algebras[now.site];
+        for (Stamp other : shadow->sets[set][cell].stamps) {
+            if (other.time < shadow->since || (other.time >= turn && other.thread == now.thread) || order.settled(other, *access->warp)) continue;
+            u8 others = launch->algebras[other.site];
+            if (other.site == met && !((own | others) & BLOCK_SCOPE)) continue;
+            met = other.site;
+            if ((own | others) & BLOCK_SCOPE && !order.is_in(*access->warp->block, other.time) && !ordered(other)) report(RACE, other);
+            else if ((own | others) & STEERS) report(STEERING_ORDER, other);
+            else if (own != others || own & ROUNDS) report(ORDER, other);
+        }
+    }
+
+    // Put the access into a set, in place of any that it follows. Two that it does not follow stand for it as well,
+    // if only whole warps and blocks synchronise and they are not all in one warp.
+    __attribute__((always_inline)) void remember(u32 set) {
+        Stamp* stamps = shadow->sets[set][cell].stamps;
+        if (ordered(stamps[0])) stamps[0] = now;
+        else if (ordered(stamps[1])) replace_second(stamps);
+        else if (launch->ordering != WHOLE || set == REPEATS) crowd(set, stamps);
+        else if (in_one_warp(stamps) && stamps[0].thread / 32 != now.thread / 32) replace_second(stamps);
+    }
+
+    bool in_one_warp(const Stamp* stamps) const {
+        return stamps[0].thread / 32 == stamps[1].thread / 32 && min<u32>(stamps[0].time, stamps[1].time) >= turn;
+    }
+
+    void replace_second(Stamp* stamps) const {
+        bool more = stamps[1].marked;
+        stamps[1] = now;
+        stamps[1].marked = more;
+    }
+
+    __attribute__((noinline)) void crowd(u32 set, Stamp* stamps) {
+        if (launch->ordering == PARTS_OF_WARPS && set != REPEATS) {
+            if (!in_one_warp(stamps)) return;
+            if (stamps[0].thread / 32 != now.thread / 32) return replace_second(stamps);
+        }
+        u32 oldest = launch->ordering == ANY ? shadow->since : turn;
+        crowds.drop(key(set), [&](Stamp stamp) { return stamp.time < oldest || order.settled(stamp, *access->warp); });
+        stamps[1].marked = true;
+        if (!crowds.add(key(set), now)) log->add(finding_at(UNTRACKED, *access, lane));
+    }
+};

@@ -1,0 +1,169 @@
+// What Python and the engine both see. `shapes.py` reads this file, so it holds only enums and plain structs.
+#pragma once
+#include "base.h"
+
+// Every buffer sits in the middle of its own slot of addresses, so that a stray access can be traced to it.
+// Shared arrays have slots too, within the 32 bits of a shared address.
+enum Addresses { SLOT_BITS = 40, ARRAY_BITS = 22, SHARED_SLOT = 1, LOCAL_SLOT = 2, PARAMETER_SLOT = 3, FIRST_BUFFER = 16 };
+
+// A register is 32 lanes of 32 or 64 bits, named by its byte offset. A predicate is all zeros or all ones.
+enum Registers { REGISTER_BYTES = 128, ZERO = 0, SINK = 256, FIRST_REGISTER = 512 };
+
+enum Space { NOWHERE, GLOBAL, CONSTANT, SHARED, LOCAL };
+
+// POLL and SIGNAL are loads and stores that may meet an atomic. A volatile store is a SIGNAL only after a fence.
+// An ASYNC store is in flight until it has LANDED.
+enum Kind { READ, POLL, WRITE, VOLATILE_WRITE, SIGNAL, UPDATE, ASYNC, LANDED };
+
+// How an undefined operand reaches an op's result. An op that USES its operands acts on them, as on an address.
+enum Flow { COMPUTES, SELECTS, ZERO_DECIDES, ONES_DECIDE, USES, SHUFFLES, POOLS };
+
+enum Wait { NOBODY, LANES, SYNCWARP, BARRIER, ALIGNED_BARRIER };
+enum Ending { GOES_ON, BRANCHES, SWITCHES };
+
+// How much of the ways in which a kernel orders its threads goes beyond whole warps and whole blocks.
+enum Ordering { WHOLE, PARTS_OF_WARPS, ANY };
+
+// What an atomic site does, in the low bits: those of two sites commute if they are equal and neither flag is set.
+// One that ROUNDS leaves other bits in another order, and one that STEERS returns other values.
+enum Algebra { ROUNDS = 32, STEERS = 64, BLOCK_SCOPE = 128 };
+
+enum Watch { COUNTS = 1, RACES = 2, VALUES = 4 };
+enum Progress { FINISHED, WANTS_BLOCKS, PAUSED, STOPPED };
+
+enum Finds {
+    NO_BUFFER, OUT_OF_BOUNDS, MISALIGNED, READ_ONLY, TRAP, REFUSED, LEFT_OUT, DEADLOCK, SPLIT_MEETING, ENDLESS,
+    RACE, IN_FLIGHT, SAME_VALUE, ORDER, STEERING_ORDER, UNTRACKED,
+    STRAYED, UNWRITTEN, UNSET, ABSENT_LANE, STALE, PRINTED
+};
+
+// A PTX instruction is one or more of these. `site` is its number, and `list` where further registers are listed.
+struct Op {
+    u64 run;
+    s64 value;
+    u32 to;
+    u32 from[4];
+    u32 guard;
+    u32 site;
+    u32 list;
+    u8 flow;
+    u8 kind;
+    u8 items;
+    u8 space;
+    u8 block_scope;
+    u8 returns;
+};
+
+// A basic block. One that waits holds a single instruction, and `awaited` are its mask, or its barrier and count.
+// `polls` numbers the latches of loops that may be waiting for another thread, and `enters` the one that follows.
+struct Code {
+    u32 first;
+    u32 last;
+    u32 length;
+    u32 ending;
+    s32 next[2];
+    u32 wait;
+    u32 awaited[3];
+    u32 is_latch;
+    u32 polls;
+    u32 enters;
+};
+
+// `unwritten` has a byte for each of the region's, or is null if all are defined.
+struct Region {
+    u8* bytes;
+    u8* unwritten;
+    u64 size;
+    u32 space;
+    u32 may_race;
+    u32 must_be_set;
+    u32 written;
+};
+
+struct Span {
+    u32 begin;
+    u32 end;
+};
+
+struct Constant {
+    u64 bits;
+    u32 at;
+    u32 wide;
+};
+
+// The first case of something seen at a pair of sites. `slot` and `offset` are where in memory.
+struct Finding {
+    u64 times;
+    u64 block;
+    u64 other_block;
+    s64 offset;
+    u32 what;
+    u32 site;
+    u32 other_site;
+    u32 thread;
+    u32 other_thread;
+    u32 slot;
+    u32 size;
+    u32 used;
+};
+
+struct Printed {
+    u64 format;
+    u8 arguments[256];
+};
+
+struct CodeCounts {
+    u64 warps;
+    u64 threads;
+};
+
+struct SiteCounts {
+    u64 requests;
+    u64 sectors;
+    u64 global_lanes;
+    u64 shared_lanes;
+    u64 passes;
+    u64 conflicts;
+};
+
+// A block to run, and who watches it.
+struct Assignment {
+    u64 block;
+    u64 watch;
+};
+
+// Python fills in all down to `site_counts`, and the engine the rest.
+struct Launch {
+    Op* ops;
+    Code* codes;
+    u32* lists;
+    u8* algebras;
+    Constant* constants;
+    Span* arrays;
+    Region* regions;
+    u32 constant_count;
+    u32 array_count;
+    u32 region_count;
+    u32 register_bytes;
+    u32 undefined_begin;
+    u32 undefined_end;
+    u32 local_bytes;
+    u32 shared_bytes;
+    u32 polling_loops;
+    u32 ordering;
+    u32 grid[3];
+    u32 block[3];
+    u32 warps_per_wave;
+    u32 poison;
+    u8 lane_order[32];
+    u8 wave_order[32];
+    CodeCounts* code_counts;
+    SiteCounts* site_counts;
+    u64 waves;
+    u64 longest_wave;
+    u64 contention;
+    Finding* findings;
+    u64 finding_count;
+    Printed* printed;
+    u64 printed_count;
+};

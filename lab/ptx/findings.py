@@ -1,0 +1,173 @@
+"""Puts into words what the engine found: a fault that stopped a launch, its hazards, and where order matters."""
+
+import numpy as np
+
+from lab.errors import Fault, Unsupported
+from lab.model.hazards import Hazard
+from lab.ptx.inline import plain_name
+from lab.ptx.launch import Observed
+from lab.ptx.shapes import C
+
+_VERBS = {"st": "writes", "stmatrix": "writes", "cp": "copies to", "atom": "updates", "red": "updates"}
+_OWN_REGIONS = {
+    C.SHARED_SLOT: "shared memory",
+    C.LOCAL_SLOT: "local memory",
+    C.PARAMETER_SLOT: "the kernel's parameters",
+}
+_ORDER_MATTERS = (C.ORDER, C.STEERING_ORDER)
+
+
+class _Words:
+    """The parts of a sentence about one finding."""
+
+    def __init__(self, observed: Observed, finding: np.void) -> None:
+        self.observed, self.instructions = observed, observed.kernel.flat.instructions
+        self.found = {name: int(finding[name]) for name in finding.dtype.names or ()}
+        self.what, self.site, self.offset = self.found["what"], self.found["site"], self.found["offset"]
+        self.instruction = self.instructions[self.site]
+        self.who = f"thread {self.found['thread']} of block {self.found['block']}"
+        self.line, self.verb = self.line_of(self.site), self.verb_of(self.site)
+
+    def line_of(self, site: int) -> str:
+        return self.instructions[site].line or f"'{self.instructions[site]}'"
+
+    def verb_of(self, site: int) -> str:
+        instruction = self.instructions[site]
+        if instruction.opcode == "cp" and self.found["slot"] != C.SHARED_SLOT:
+            return "reads"
+        return "writes" if "store" in instruction.modifiers else _VERBS.get(instruction.opcode, "reads")
+
+    def region(self) -> tuple[str, str, int]:
+        """The name, label and size of the whole region."""
+        slot = self.found["slot"]
+        if slot in _OWN_REGIONS:
+            return "", _OWN_REGIONS[slot], self.observed.sizes[slot]
+        region = self.observed.memory.slots[slot]
+        return region.name, region.label, region.bytes.size
+
+    def array(self, number: int | None = None) -> tuple[str, str, int]:
+        """The name and label of a shared array, by default the one that the finding is in, and where it starts."""
+        arrays = self.observed.arrays
+        within = (array for array in arrays[1:] if array[1] <= self.offset < array[2])
+        symbol, start, _ = next(within, arrays[0]) if number is None else arrays[number]
+        name = plain_name(symbol)
+        return name, f"shared array '{name}'" if name else "shared memory", start
+
+    def place(self) -> tuple[str, str]:
+        """The name of the buffer or shared array, and the byte in it."""
+        name, label, start = self.array() if self.found["slot"] == C.SHARED_SLOT else (*self.region()[:2], 0)
+        return name, f"byte {self.offset - start} of {label}"
+
+    def use(self) -> str:
+        """Where an undefined value came to matter."""
+        return self.line_of(self.found["used"] - 1)
+
+
+def raise_fault(observed: Observed) -> None:
+    """Raise what stopped the launch, if anything did."""
+    for finding in observed.findings[observed.findings["what"] <= C.ENDLESS]:
+        words, name = _Words(observed, finding), observed.name
+        if words.what in (C.REFUSED, C.SPLIT_MEETING):
+            split = f"'{words.instruction}' between lanes that are in different branches"
+            what, line = observed.kernel.refusals.get(words.site, split), words.instruction.line
+            raise Unsupported(
+                f"Kernel '{name}' uses {what}{line and f' at {line}'}, which the ptx device does not execute."
+            )
+        raise Fault(f"Kernel '{name}' at {words.line}: {_fault(words)}.")
+
+
+def _fault(words: _Words) -> str:
+    who, instruction = words.who, words.instruction
+    if words.what == C.NO_BUFFER:
+        return f"{who} {words.verb} address {words.offset % 2**64:#x}, in no buffer"
+    if words.what in (C.OUT_OF_BOUNDS, C.MISALIGNED, C.READ_ONLY):
+        _, label, size = words.region()
+        access = f"{who} {words.verb} {words.found['size']} bytes at byte {words.offset} of {label}"
+        return {
+            C.OUT_OF_BOUNDS: f"out of bounds: {access}, which has {size} bytes",
+            C.MISALIGNED: f"misaligned: {access}",
+            C.READ_ONLY: f"{access}, which is constant",
+        }[words.what]
+    return {
+        C.TRAP: f"{who} reached a trap or a failed assertion",
+        C.LEFT_OUT: f"{who} executes '{instruction}' with a mask that leaves it out",
+        C.DEADLOCK: f"a barrier cannot complete: {who} waits at '{instruction}' for threads that wait at another",
+        C.ENDLESS: f"endless loop: {who} is still in it after its block has made 2²⁶ trips",
+    }[words.what]
+
+
+def hazards_of(observed: Observed) -> list[Hazard]:
+    """The launch's hazards in the order in which they were met, harmless ones included."""
+    hazards = []
+    for finding in observed.findings[np.isin(observed.findings["what"], list(_HAZARDS))]:
+        words = _Words(observed, finding)
+        hazards.append(_HAZARDS[words.what](words))
+    return hazards
+
+
+def _hazard(words: _Words, kind: str, name: str, text: str, other: str = "", harmless: bool = False) -> Hazard:
+    lines = list(dict.fromkeys(filter(None, (words.line, other))))
+    return Hazard(kind, words.observed.name, name, lines, f"Kernel '{words.observed.name}': {text}.", harmless)
+
+
+def _race(words: _Words) -> Hazard:
+    found, (name, place) = words.found, words.place()
+    line, verb = words.line_of(found["other_site"]), words.verb_of(found["other_site"])
+    earlier = f"thread {found['other_thread']} of block {found['other_block']} {verb} it at {line}"
+    later = f"{words.who} {words.verb} it at {words.line}"
+    if words.what == C.SAME_VALUE:
+        text = f"several threads store the same value to {place}, at {' and '.join(dict.fromkeys((line, words.line)))}"
+        return _hazard(words, "race", name, text, line, harmless=True)
+    why = "before the copy is waited for" if words.what == C.IN_FLIGHT else "with nothing to order them"
+    return _hazard(words, "race", name, f"race on {place}: {earlier}, and {later} {why}", line)
+
+
+def _unwritten(words: _Words) -> Hazard:
+    name, place = words.place()
+    text = f"{words.who} reads {place} at {words.line}, which nobody {'wrote' if words.what == C.UNWRITTEN else 'set'}"
+    if not words.found["used"]:
+        return _hazard(words, "unwritten", name, f"{text}, and the value is thrown away", harmless=True)
+    remedy = ". Fill it with `symbols`" if words.what == C.UNSET else ""
+    return _hazard(words, "unwritten", name, f"{text}, and the value is used at {words.use()}{remedy}", words.use())
+
+
+def _strayed(words: _Words) -> Hazard:
+    name, label, start = words.array(words.found["other_site"])
+    size = words.observed.arrays[words.found["other_site"]][2] - start
+    text = f"{words.who} {words.verb} byte {words.offset - start} of {label} at {words.line}"
+    return _hazard(words, "overrun", name, f"{text}. That has {size} bytes, so it reaches {words.place()[1]}")
+
+
+def _absent_lane(words: _Words) -> Hazard:
+    text = f"{words.who} shuffles from lane {words.found['other_thread']} at {words.line}"
+    text += ", which is outside the mask or has exited"
+    if not words.found["used"]:
+        return _hazard(words, "shuffle", "", f"{text}, and the value is thrown away", harmless=True)
+    return _hazard(words, "shuffle", "", f"{text}, and the value is used at {words.use()}", words.use())
+
+
+_HAZARDS = {C.RACE: _race, C.IN_FLIGHT: _race, C.SAME_VALUE: _race, C.UNWRITTEN: _unwritten, C.UNSET: _unwritten}
+_HAZARDS |= {C.STRAYED: _strayed, C.ABSENT_LANE: _absent_lane}
+
+
+def has(observed: Observed, *kinds: int) -> bool:
+    """Whether the launch had a finding of one of these kinds."""
+    return bool(np.isin(observed.findings["what"], kinds).any())
+
+
+def order_dependences(observed: Observed) -> list[str]:
+    """The atomics whose order can change what the launch computes, each as a phrase."""
+    phrases = {}
+    for finding in observed.findings[np.isin(observed.findings["what"], _ORDER_MATTERS)]:
+        words = _Words(observed, finding)
+        label = words.place()[1].partition(" of ")[2]
+        for site in (words.found["other_site"], words.site):
+            phrases[f"kernel '{observed.name}' {words.verb_of(site)} {label} at {words.line_of(site)}"] = None
+    return list(phrases)
+
+
+def stale_reads(observed: Observed) -> list[str]:
+    """Sentences on the reads of buffers and local memory that nothing had written."""
+    findings = observed.findings[(observed.findings["what"] == C.STALE) & (observed.findings["slot"] > 0)]
+    every = (_Words(observed, finding) for finding in findings)
+    return [f"Kernel '{observed.name}' reads {w.place()[1]} at {w.line} before anything writes it." for w in every]
