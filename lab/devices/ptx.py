@@ -3,7 +3,6 @@
 import functools
 from pathlib import Path
 
-import lab
 from lab.devices.base import Device, Kind, Loaded
 from lab.errors import Unsupported
 from lab.model.platform import Gpu
@@ -16,7 +15,7 @@ from lab.support.cache import digest
 @functools.cache
 def fingerprint() -> str:
     """Stands for the code that decides what a cached check or count would be."""
-    root = Path(lab.__file__).parent
+    root = Path(__file__).parent.parent
     patterns = ("ptx/*.py", "ptx/engine/*", "measure/*.py", "devices/*.py", "formats/ptx.py", "model/hazards.py")
     return digest(*(file.read_bytes() for pattern in patterns for file in sorted(root.glob(pattern))))
 

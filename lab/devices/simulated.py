@@ -76,8 +76,9 @@ class Simulated(Loaded):
         phrases = [f"with other poison and threads {order.name}" for order in OTHER_ORDERS]
         if self.seen & {C.ORDER, C.STEERING_ORDER, C.RACE, C.IN_FLIGHT, C.UNTRACKED}:
             return phrases
-        outputs = [self.regions[view.storage].unwritten for view in self.program.outputs.values()]
-        unwritten = any(marks is not None and marks.any() for marks in outputs)
+        # Poison of one or two bytes may well be the right answer.
+        narrow = [view.storage for view in self.program.outputs.values() if np.dtype(view.dtype).itemsize <= 2]
+        unwritten = any(np.any(self.regions[name].unwritten) for name in narrow)
         keeps = any(storage.role == "kept" for storage in self.program.storages.values())
         is_waived = any(not hazard.harmless for hazard in self.hazards)
         return phrases[:2] if unwritten or keeps or is_waived or C.STALE in self.seen else []
@@ -186,7 +187,8 @@ def _checksum(observed: Observed) -> int:
     total = 0
     for region in observed.written:
         marks = region.unwritten
-        total = zlib.crc32(region.bytes if marks is None or not marks.any() else region.bytes[marks == 0], total)
+        defined = region.bytes if marks is None or not marks.any() else region.bytes[marks == 0]
+        total = zlib.crc32(defined.data, total)
     return total
 
 

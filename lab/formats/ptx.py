@@ -37,13 +37,20 @@ Operand = Name | Number | Address | tuple["Operand", ...]
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """One statement, with the predicate that guards it, and its `file:line` if that is known."""
+    """One statement, with the predicate that guards it.
+
+    `lines` are its `file:line`, if that is known, and then those of the calls that led to it.
+    """
 
     opcode: str
     modifiers: tuple[str, ...] = ()
     operands: tuple[Operand, ...] = ()
     guard: Name | None = None
-    line: str = ""
+    lines: tuple[str, ...] = ()
+
+    @property
+    def line(self) -> str:
+        return self.lines[0] if self.lines else ""
 
     def __str__(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
@@ -97,10 +104,11 @@ class Module:
 
 _NOISE = re.compile(r'//.*|/\*(?s:.*?)\*/|\.pragma\s+".*?";|\.(?:file|version|target|address_size)\s.*')
 _FILE = re.compile(r'\.file\s+(\d+)\s+"(.*?)"')
+_PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)")
 _HEADER = re.compile(
     r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?([^{;]*)([{;])", re.S
 )
-_STATEMENT = re.compile(r"\s*(?:([{}])|\.loc\s+(\d+)\s+(\d+).*|([\w$]+)\s*:(?!:)|([^;]*);)")
+_STATEMENT = re.compile(r"\s*(?:([{}])|(\.loc\s.*)|([\w$]+)\s*:(?!:)|([^;]*);)")
 _DECLARATION = re.compile(
     r"\.(global|const|shared|local|param|reg)\b((?:\s*\.[\w:]+(?:\s+\d+)?)*)\s+([\w$%]+)((?:\s*\[\d*\])*)\s*(?:=(.*))?",
     re.S,
@@ -158,15 +166,15 @@ def _variable(text: str) -> Variable | None:
 def _body(function: Function, text: str, position: int, files: dict[str, str]) -> int:
     """Read up to the closing brace. What an inner scope declares gets that scope's number, to keep it apart."""
     scope: ChainMap[str, str] = ChainMap()
-    suffixes, line = [""], ""
-    statements: list[tuple[str, ChainMap[str, str], str]] = []
+    suffixes, lines = [""], tuple[str, ...]()
+    statements: list[tuple[str, ChainMap[str, str], tuple[str, ...]]] = []
     while suffixes:
         found = _STATEMENT.match(text, position)
         assert found, "ptxas accepts only balanced braces"
         position = found.end()
-        brace, file, line_number, label, statement = found.groups()
-        if file:
-            line = f"{files[file]}:{line_number}" if files.get(file) else ""
+        brace, location, label, statement = found.groups()
+        if location:
+            lines = tuple(f"{files[file]}:{line}" for file, line in _PLACE.findall(location) if file in files)
         elif brace == "{":
             scope = scope.new_child()
             suffixes.append(f"#{position}")
@@ -189,16 +197,16 @@ def _body(function: Function, text: str, position: int, files: dict[str, str]) -
                 scope[variable.name] = variable.name + suffixes[-1]
                 function.variables.append(replace(variable, name=scope[variable.name]))
         elif statement:
-            statements.append((statement, scope, line))
+            statements.append((statement, scope, lines))
     function.instructions = [_instruction(*statement) for statement in statements]
     return position
 
 
-def _instruction(text: str, scope: ChainMap[str, str], line: str) -> Instruction:
+def _instruction(text: str, scope: ChainMap[str, str], lines: tuple[str, ...]) -> Instruction:
     guard, operation, operands = _INSTRUCTION.findall(text)[0]
     opcode, *modifiers = operation.split(".")
     parsed = tuple(_operand(part, scope) for part in _OPERAND.findall(operands))
-    return Instruction(opcode, tuple(modifiers), parsed, _name(guard, scope) if guard else None, line)
+    return Instruction(opcode, tuple(modifiers), parsed, _name(guard, scope) if guard else None, lines)
 
 
 def _operand(text: str, scope: ChainMap[str, str]) -> Operand:

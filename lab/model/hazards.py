@@ -45,6 +45,6 @@ def told(hazards: Sequence[Hazard]) -> str:
     """The first few in full, and the lines of the rest."""
     sentences = [hazard.text for hazard in hazards[:_MOST_SHOWN]]
     if rest := hazards[_MOST_SHOWN:]:
-        lines = dict.fromkeys(line for hazard in rest for line in hazard.lines)
-        sentences.append(f"There are {len(rest)} more, at {', '.join(lines)}.")
+        lines = ", ".join(dict.fromkeys(line for hazard in rest for line in hazard.lines))
+        sentences.append(f"More hazards: {len(rest)}, at {lines or 'other instructions'}.")
     return " ".join(sentences)

@@ -58,7 +58,8 @@ class Case(Struct, omit_defaults=True):
     """One variant on one device at one point.
 
     Of the hashes, `code` covers the kernels, `plan` also their launches and inputs, and `key` all that matters.
-    `doubt` says why passing the check proves little here, and is also part of `reason`.
+    `doubt` says why passing the check proves little here, and `remarks` what was waived and why the bits vary.
+    Both are also part of `reason`.
     """
 
     experiment: str
@@ -89,6 +90,7 @@ class Case(Struct, omit_defaults=True):
     items: int | None = None
     floor_bytes: int = 0
     notes: list[str] = []
+    remarks: list[str] = []
     sources: dict[str, int] = {}
 
     def remark(self, text: str) -> None:

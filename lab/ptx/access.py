@@ -90,10 +90,12 @@ def _load(form: Form, out: Emitter) -> None:
 
 
 def _parameter_offset(out: Emitter, address: Operand, size: int) -> int | None:
+    """Where in the kernel's parameters an address is, if that is known before it runs."""
     if not (isinstance(address, Address) and isinstance(address.base, Name)):
         return None
-    space, start = out.flat.places.get(address.base.text, ("", 0))
-    offset = start + address.offset
+    name = out.copies.get(address.base.text, address.base)
+    space, start = out.flat.places.get(name.text, ("", 0))
+    offset = start + name.offset + address.offset
     return offset if space == "param" and 0 <= offset <= out.flat.sizes["param"] - size else None
 
 

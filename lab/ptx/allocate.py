@@ -5,23 +5,29 @@ from dataclasses import dataclass
 
 from lab.ptx.emitter import SINK, ZERO, Emitter, Op
 from lab.ptx.flow import EXIT, Block
+from lab.ptx.hoist import Hoisted
 from lab.ptx.shapes import C
 
 
 @dataclass
 class Places:
-    """Each register's byte offset. Those in `undefined` may be read before they are written."""
+    """Each register's byte offset. Those in `undefined` may be read before they are written.
+
+    Those that are `passing` live within one basic block, and share places only with each other. So nothing is lost if
+    an op sets all their lanes.
+    """
 
     offsets: list[int]
     size: int
     undefined: range
+    passing: set[int]
 
 
-def allocate(out: Emitter, blocks: Sequence[Block], spans: Sequence[range]) -> Places:
+def allocate(out: Emitter, blocks: Sequence[Block], spans: Sequence[range], hoisted: Hoisted) -> Places:
     """`spans` are the positions of each block's ops."""
     offsets, size = [0] * len(out.wide), C.FIRST_REGISTER
     offsets[SINK] = C.SINK
-    fixed = {SINK, *out.constants.values(), *out.addresses.values()}
+    fixed = {SINK, *out.constants.values(), *out.addresses.values(), *(op.to for op in hoisted.ops)}
 
     def place(register: int) -> None:
         nonlocal size
@@ -30,13 +36,17 @@ def allocate(out: Emitter, blocks: Sequence[Block], spans: Sequence[range]) -> P
 
     for register in sorted(fixed - {ZERO, SINK}):
         place(register)
-    first, last = _lifetimes(out, blocks, spans)
+    for alias, register in hoisted.aliases.items():
+        offsets[alias] = offsets[register]
+    fixed |= hoisted.aliases.keys()
+    first, last, crossing = _lifetimes(out, blocks, spans, out.declared - fixed)
+    passing = first.keys() - crossing - fixed
     events = [(at, False, register) for register, at in first.items() if register not in fixed]
     events += [(last[register], True, register) for _, _, register in events]
     undefined = range(size, size)
-    spare: dict[bool, list[int]] = {False: [], True: []}
+    spare: dict[tuple[bool, bool], list[int]] = {}
     for at, ends, register in sorted(events):
-        free = spare[out.wide[register]]
+        free = spare.setdefault((out.wide[register], register in passing), [])
         if ends:
             free.append(offsets[register])
         elif free:
@@ -44,18 +54,20 @@ def allocate(out: Emitter, blocks: Sequence[Block], spans: Sequence[range]) -> P
         else:
             place(register)
             undefined = range(undefined.start, size) if at < 0 else undefined
-    return Places(offsets, size, undefined)
+    return Places(offsets, size, undefined, passing)
 
 
-def _lifetimes(out: Emitter, blocks: Sequence[Block], spans: Sequence[range]) -> tuple[dict[int, int], dict[int, int]]:
-    """The first and last position at which each register is live. The first is -1 if it is so at the entry."""
+def _lifetimes(
+    out: Emitter, blocks: Sequence[Block], spans: Sequence[range], named: set[int]
+) -> tuple[dict[int, int], dict[int, int], set[int]]:
+    """The first and last position at which each register is live, from -1 at the entry, and those that cross blocks."""
     first: dict[int, int] = {}
     last: dict[int, int] = {}
     for at, op in enumerate(out.ops):
         for register in (op.to, op.guard, *op.sources, *op.inputs, *op.results):
             first.setdefault(register, at)
             last[register] = at
-    reads, writes = zip(*(_uses(out.ops[span.start : span.stop], out.declared) for span in spans), strict=True)
+    reads, writes = zip(*(_uses(out.ops[span.start : span.stop], named) for span in spans), strict=True)
     crossing = sorted(set().union(*reads))
     bit = {register: 1 << n for n, register in enumerate(crossing)}
     live_in = [sum(bit[register] for register in each) for each in reads]
@@ -71,7 +83,7 @@ def _lifetimes(out: Emitter, blocks: Sequence[Block], spans: Sequence[range]) ->
         for position in _bits(live_out[n] & ~seen):
             last[crossing[position]] = max(last[crossing[position]], span.stop)
         seen |= live_out[n]
-    return first, last
+    return first, last, set(crossing)
 
 
 def _uses(ops: Sequence[Op], named: set[int]) -> tuple[set[int], set[int]]:

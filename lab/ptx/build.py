@@ -32,9 +32,13 @@ class Engine:
 
 
 class Handler(ctypes.Structure):
-    """An op: its address, and whether its result has 64 bits."""
+    """An op, as `engine/handlers.h` describes it."""
 
-    _fields_ = (("name", ctypes.c_char_p), ("type", ctypes.c_char_p), ("run", ctypes.c_uint64), ("wide", ctypes.c_bool))
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("name", "type")),
+        *((name, ctypes.c_uint64) for name in ("run", "run_on_all")),
+        *((name, ctypes.c_bool) for name in ("wide", "is_pure")),
+    )
 
 
 def why_not() -> str | None:

@@ -7,9 +7,9 @@ from lab.ptx.rules import PRED, Form, Type, parts, rule
 
 # Each is one of the engine's comparisons, perhaps with its operands swapped, and perhaps inverted.
 _PLAIN = {"eq": ("eq", False), "ne": ("ne", False), "num": ("num", False), "lt": ("lt", False), "le": ("le", False)}
-_PLAIN |= {"gt": ("lt", True), "ge": ("le", True)}
+_PLAIN |= {"gt": ("lt", True), "ge": ("le", True), "neu": ("neu", False)}
 _UNSIGNED = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
-_OPPOSITE = {"ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "neu": "eq", "equ": "ne", "nan": "num"}
+_OPPOSITE = {"ltu": "ge", "leu": "gt", "gtu": "le", "geu": "lt", "equ": "ne", "nan": "num"}
 _ONE = {"f16": 0x3C00, "bf16": 0x3F80, "f32": 0x3F800000}
 
 

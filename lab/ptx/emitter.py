@@ -64,6 +64,7 @@ class Emitter:
         self.algebras = [0] * len(flat.instructions)
         self.ordering = C.WHOLE
         self.mentions = Counter(name.text for i in flat.instructions for name in names_in((*i.operands, i.guard or ())))
+        self.copies = _copies(flat.instructions)
         self.expected = _compared_by_atomics(flat.instructions)
 
     def temporary(self, wide: bool) -> Register:
@@ -181,6 +182,18 @@ def window_of(space: str | None) -> int:
     """What turns an address in a space into a generic one."""
     slot = {"shared": C.SHARED_SLOT, "local": C.LOCAL_SLOT}.get(space or "")
     return slot_address(slot) if slot else 0
+
+
+def _copies(instructions: list[Instruction]) -> dict[str, Name]:
+    """For each register that one move alone sets, what it is set to."""
+    results = (i.operands[0] for i in instructions if i.operands and not isinstance(i.operands[0], Address))
+    definitions = Counter(name.text for result in results for name in names_in(result))
+    moves = (i.operands for i in instructions if i.opcode == "mov" and not i.guard)
+    return {
+        to.text: origin
+        for to, origin in moves
+        if isinstance(to, Name) and isinstance(origin, Name) and definitions[to.text] == 1
+    }
 
 
 def _compared_by_atomics(instructions: list[Instruction]) -> set[str]:

@@ -29,7 +29,9 @@ class _Words:
         self.line, self.verb = self.line_of(self.site), self.verb_of(self.site)
 
     def line_of(self, site: int) -> str:
-        return self.instructions[site].line or f"'{self.instructions[site]}'"
+        """With the calls that led there. Code without line information has only its instruction to show."""
+        first, *callers = self.instructions[site].lines or [f"'{self.instructions[site]}'"]
+        return f"{first} (from {' from '.join(callers)})" if callers else first
 
     def verb_of(self, site: int) -> str:
         instruction = self.instructions[site]
@@ -105,8 +107,9 @@ def hazards_of(observed: Observed) -> list[Hazard]:
     return hazards
 
 
-def _hazard(words: _Words, kind: str, name: str, text: str, other: str = "", harmless: bool = False) -> Hazard:
-    lines = list(dict.fromkeys(filter(None, (words.line, other))))
+def _hazard(words: _Words, kind: str, name: str, text: str, harmless: bool = False) -> Hazard:
+    sites = [words.site, words.found["other_site"]] if kind == "race" else [words.site]
+    lines = list(dict.fromkeys(line for site in sites for line in words.instructions[site].lines))
     return Hazard(kind, words.observed.name, name, lines, f"Kernel '{words.observed.name}': {text}.", harmless)
 
 
@@ -117,9 +120,9 @@ def _race(words: _Words) -> Hazard:
     later = f"{words.who} {words.verb} it at {words.line}"
     if words.what == C.SAME_VALUE:
         text = f"several threads store the same value to {place}, at {' and '.join(dict.fromkeys((line, words.line)))}"
-        return _hazard(words, "race", name, text, line, harmless=True)
+        return _hazard(words, "race", name, text, harmless=True)
     why = "before the copy is waited for" if words.what == C.IN_FLIGHT else "with nothing to order them"
-    return _hazard(words, "race", name, f"race on {place}: {earlier}, and {later} {why}", line)
+    return _hazard(words, "race", name, f"race on {place}: {earlier}, and {later} {why}")
 
 
 def _unwritten(words: _Words) -> Hazard:
@@ -128,7 +131,7 @@ def _unwritten(words: _Words) -> Hazard:
     if not words.found["used"]:
         return _hazard(words, "unwritten", name, f"{text}, and the value is thrown away", harmless=True)
     remedy = ". Fill it with `symbols`" if words.what == C.UNSET else ""
-    return _hazard(words, "unwritten", name, f"{text}, and the value is used at {words.use()}{remedy}", words.use())
+    return _hazard(words, "unwritten", name, f"{text}, and the value is used at {words.use()}{remedy}")
 
 
 def _strayed(words: _Words) -> Hazard:
@@ -143,7 +146,7 @@ def _absent_lane(words: _Words) -> Hazard:
     text += ", which is outside the mask or has exited"
     if not words.found["used"]:
         return _hazard(words, "shuffle", "", f"{text}, and the value is thrown away", harmless=True)
-    return _hazard(words, "shuffle", "", f"{text}, and the value is used at {words.use()}", words.use())
+    return _hazard(words, "shuffle", "", f"{text}, and the value is used at {words.use()}")
 
 
 _HAZARDS = {C.RACE: _race, C.IN_FLIGHT: _race, C.SAME_VALUE: _race, C.UNWRITTEN: _unwritten, C.UNSET: _unwritten}
@@ -157,7 +160,7 @@ def has(observed: Observed, *kinds: int) -> bool:
 
 def order_dependences(observed: Observed) -> list[str]:
     """The atomics whose order can change what the launch computes, each as a phrase."""
-    phrases = {}
+    phrases: dict[str, None] = {}
     for finding in observed.findings[np.isin(observed.findings["what"], _ORDER_MATTERS)]:
         words = _Words(observed, finding)
         label = words.place()[1].partition(" of ")[2]

@@ -10,12 +10,11 @@ from lab.formats.ptx import Address, Function, Instruction, Module, Name, Operan
 
 CARRY = "%carry"
 DYNAMIC = "%dynamic"  # All `extern __shared__` arrays are this one.
-# What the system keeps of a block's shared memory, for cooperative groups among others. The registers with these
-# prefixes hold where it starts and ends.
-_RESERVED = Variable("%reserved", "shared", "b8", 1024, 16)
+# What the system keeps of a block's shared memory, for cooperative groups among others.
+RESERVED = "%reserved"
+_RESERVED_OFFSETS = {"begin": 0, "0": 0, "1": 512, "end": 1024, "cap": 1024}
 # Not the number of a template's argument, of a substitution or of a namesake.
 _LENGTH = re.compile(r"(?<![\d_])(?<!L[a-z])(?<![ST])\d+")
-_RESERVED_OFFSETS = {"begin": 0, "0": 0, "1": 512, "end": 1024, "cap": 1024}
 
 
 @dataclass
@@ -66,7 +65,7 @@ def flatten(module: Module, symbol: str) -> Flat:
     flat = Flat(most_threads=entry.most_threads)
     for parameter in entry.parameters:
         flat.place(parameter.name, "param", parameter)
-    _expand(flat, module, entry, {}, (), "")
+    _expand(flat, module, entry, {}, (), ())
     flat.instructions.append(Instruction("end"))
     used = {name.text for instruction in flat.instructions for name in names_in(instruction.operands)}
     declared = [variable for variable in module.variables if variable.name in used]
@@ -82,8 +81,8 @@ def _place_shared(flat: Flat, variables: list[Variable], used: set[str]) -> None
             flat.place(variable.name, "shared", variable)
     for suffix, offset in _RESERVED_OFFSETS.items():
         if (name := f"%reserved_smem_offset_{suffix}") in used:
-            flat.place(_RESERVED.name, "shared", _RESERVED)
-            flat.alias(name, _RESERVED.name, offset)
+            flat.place(RESERVED, "shared", Variable(RESERVED, "shared", "b8", _RESERVED_OFFSETS["end"], 16))
+            flat.alias(name, RESERVED, offset)
     dynamic = [variable for variable in variables if not variable.size]
     alignment = max((variable.alignment for variable in dynamic), default=1)
     flat.place(DYNAMIC, "shared", Variable(DYNAMIC, "shared", "b8", 0, alignment))
@@ -110,9 +109,14 @@ def names_in(operand: Operand) -> list[Name]:
 
 
 def _expand(
-    flat: Flat, module: Module, function: Function, names: dict[str, str], callers: tuple[str, ...], line: str
+    flat: Flat,
+    module: Module,
+    function: Function,
+    names: dict[str, str],
+    callers: tuple[str, ...],
+    lines: tuple[str, ...],
 ) -> None:
-    """`line` is that of the call, which a library's instructions take as theirs."""
+    """`lines` are those of the call."""
     site = f"@{len(flat.instructions)}" if callers else ""
     names = names | {name: name + site for name in (*function.registers, *function.labels)}
     flat.registers |= {names[name]: kind for name, kind in function.registers.items()}
@@ -138,11 +142,11 @@ def _expand(
         new = old
         if callers or function.variables:
             operands, guard = tuple(map(renamed, old.operands)), old.guard and rename(old.guard)
-            new = Instruction(old.opcode, old.modifiers, operands, guard, old.line or line)
+            new = Instruction(old.opcode, old.modifiers, operands, guard, old.lines + lines)
         if old.opcode == "call":
             _call(flat, module, new, (*callers, function.name))
         elif old.opcode == "ret" and callers:
-            flat.instructions.append(Instruction("bra", (), (Name(f"return{site}"),), new.guard, new.line))
+            flat.instructions.append(Instruction("bra", (), (Name(f"return{site}"),), new.guard, new.lines))
         elif old.opcode == "brx":
             table = function.tables[names_in(old.operands[1])[0].text]
             flat.instructions.append(replace(new, operands=(new.operands[0], *(Name(names[t]) for t in table))))
@@ -164,13 +168,13 @@ def _call(flat: Flat, module: Module, call: Instruction, callers: tuple[str, ...
         what = "through a pointer" if target.text in flat.registers else f"to {target.text}"
         call_kind = "recursive call" if target.text in callers else "call"
         opcode = "trap" if target.text == "__assertfail" else f"{call_kind} {what}"
-        flat.instructions.append(Instruction(opcode, guard=call.guard, line=call.line))
+        flat.instructions.append(Instruction(opcode, guard=call.guard, lines=call.lines))
         return
     body, after = f"call@{len(flat.instructions)}", f"after@{len(flat.instructions)}"
     skip = call.guard and replace(call.guard, negated=not call.guard.negated)
-    flat.instructions.append(Instruction("bra", (), (Name(after if skip else body),), skip, call.line))
+    flat.instructions.append(Instruction("bra", (), (Name(after if skip else body),), skip, call.lines))
     flat.labels[body] = len(flat.instructions)
     given = names_in(call.operands[:at]) + names_in(call.operands[at + 1 :])
     formal = (callee.results if at else []) + callee.parameters
-    _expand(flat, module, callee, {f.name: g.text for f, g in zip(formal, given, strict=True)}, callers, call.line)
+    _expand(flat, module, callee, {f.name: g.text for f, g in zip(formal, given, strict=True)}, callers, call.lines)
     flat.labels[after] = len(flat.instructions)

@@ -161,6 +161,14 @@ def _count_bits(form: Form, out: Emitter) -> None:
     out.write(form.operands[0], result, U32)
 
 
+@rule("bmsk")
+def _bit_mask(form: Form, out: Emitter) -> None:
+    clamps = form.need("clamp", "wrap") == "clamp"
+    name, bound = ("min.u32", out.constant(32)) if clamps else ("and.b32", out.constant(31))
+    position, length = (out.op(name, out.read(source, U32), bound) for source in form.sources(2))
+    out.write(form.operands[0], out.op("bfi.b32", out.constant(-1), ZERO, position, length), U32)
+
+
 # Each takes so many operands of its own type, and then so many of 32 bits.
 _FIELDS = {"brev": (1, 0), "bfe": (1, 2), "bfi": (2, 2), "prmt": (3, 0), "lop3": (4, 0)}
 

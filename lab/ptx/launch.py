@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lab.ptx.build import engine
-from lab.ptx.inline import DYNAMIC
+from lab.ptx.inline import DYNAMIC, RESERVED
 from lab.ptx.memory import Memory, Region
 from lab.ptx.shapes import STRUCTS, C, copied
 from lab.ptx.translate import Kernel
@@ -106,15 +106,20 @@ def launch(
         "code_counts": np.zeros(len(kernel.codes), STRUCTS["CodeCounts"]),
         "site_counts": np.zeros(len(flat.instructions), STRUCTS["SiteCounts"]),
     }
+    reserved = arrays[flat.arrays[RESERVED]] if RESERVED in flat.arrays else ("", 0, 0)
     waves = -(-math.prod(grid.threads) // watching.wave)
     settings = {
         **{key: table.ctypes.data for key, table in tables.items()},
         **{f"{key}_count": len(tables[f"{key}s"]) for key in ("constant", "array", "region")},
+        "setup_begin": len(kernel.ops) - kernel.hoisted,
+        "setup_end": len(kernel.ops),
         "register_bytes": places.size,
         "undefined_begin": places.undefined.start,
         "undefined_end": places.undefined.stop,
         "local_bytes": sizes[C.LOCAL_SLOT],
         "shared_bytes": sizes[C.SHARED_SLOT],
+        "reserved_begin": reserved[1],
+        "reserved_end": reserved[2],
         "polling_loops": kernel.codes["polls"].max(),
         "ordering": kernel.ordering,
         "grid": grid.blocks,
@@ -129,7 +134,9 @@ def launch(
         described[key] = value
     batches = _batches(math.prod(grid.blocks), order, watching, keeps_near=bool(settings["polling_loops"]))
     findings, printed = _run(described, memory, batches, check_time)
-    written = [memory.slots[slot] for slot in np.flatnonzero(tables["regions"]["written"]) if slot in memory.slots]
+    written = [
+        memory.slots[slot] for slot in np.flatnonzero(tables["regions"]["written"]).tolist() if slot in memory.slots
+    ]
     counts = tables["code_counts"], tables["site_counts"]
     return Observed(name, kernel, memory, arrays, sizes, described[0], *counts, findings, printed, written)
 

@@ -11,6 +11,7 @@ from lab.ptx import access, collectives, comparisons, floats, integers  # noqa: 
 from lab.ptx.allocate import Places, allocate
 from lab.ptx.emitter import ZERO, Emitter, Op, Register
 from lab.ptx.flow import Block, is_barrier, is_jump, is_meeting, ordered_blocks
+from lab.ptx.hoist import hoist
 from lab.ptx.inline import Flat, flatten, names_in
 from lab.ptx.rules import FLOAT_RULES, PRED, RULES, U32, Form
 from lab.ptx.shapes import STRUCTS, C
@@ -24,6 +25,7 @@ class Kernel:
 
     `addresses` are the places of the registers that hold those of the module's variables. `refusals` say what is
     not executed at a site, which matters only if a thread gets there.
+    The last ops, as many as `hoisted`, set up registers.
     """
 
     flat: Flat
@@ -37,6 +39,7 @@ class Kernel:
     places: Places
     ordering: int
     refusals: dict[int, str]
+    hoisted: int
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,14 +59,15 @@ def translate(ptx: str, symbol: str) -> Kernel:
         spans.append(range(start, len(out.ops)))
         code_of[block.sites.start : block.sites.stop] = n
     code_of[-1] = -1  # The end of the kernel is no instruction.
-    places = allocate(out, blocks, spans)
+    hoisted, spans = hoist(out, spans)
+    places = allocate(out, blocks, spans, hoisted)
     lists: list[int] = [0]
-    ops = _packed_ops(out, places.offsets, lists)
+    ops = _packed_ops(out, out.ops + hoisted.ops, places, lists)
     codes = _packed_codes(out, blocks, spans, places.offsets, lists)
     constants = [(bits, places.offsets[at], wide) for (bits, wide), at in out.constants.items()]
     addresses = {name: places.offsets[at] for name, at in out.addresses.items()}
     arrays = ops, codes, np.array(lists, np.int32), np.array(out.algebras, np.uint8), code_of
-    return Kernel(flat, *arrays, constants, addresses, places, out.ordering, refusals)
+    return Kernel(flat, *arrays, constants, addresses, places, out.ordering, refusals, len(hoisted.ops))
 
 
 def _emit(out: Emitter, site: int) -> str | None:
@@ -71,7 +75,8 @@ def _emit(out: Emitter, site: int) -> str | None:
     instruction, start = out.flat.instructions[site], len(out.ops)
     out.site, out.guard = site, ZERO
     if is_jump(instruction):
-        return _jump(out, instruction)
+        _jump(out, instruction)
+        return None
     if instruction.guard:
         out.guard = out.op("mov.b32", out.read(instruction.guard, PRED))  # The instruction may overwrite its own.
         start = len(out.ops)
@@ -121,14 +126,14 @@ def _fold_move(out: Emitter, start: int) -> None:
         before.to = out.ops.pop().to
 
 
-def _packed_ops(out: Emitter, at: list[int], lists: list[int]) -> np.ndarray:
-    rows = []
-    for op in out.ops:
+def _packed_ops(out: Emitter, ops: list[Op], places: Places, lists: list[int]) -> np.ndarray:
+    rows, at = [], places.offsets
+    for op in ops:
+        handler = out.handlers[op.name]
+        run = handler.run_on_all if op.to in places.passing and not op.guard else handler.run
         sources = [at[register] for register in (*op.sources, ZERO, ZERO, ZERO, ZERO)[:4]]
         flags = op.flow, op.kind, op.items, op.space, op.block_scope, op.returns
-        rows.append(
-            (out.handlers[op.name].run, op.value, at[op.to], sources, at[op.guard], op.site, len(lists), *flags)
-        )
+        rows.append((run, op.value, at[op.to], sources, at[op.guard], op.site, len(lists), *flags))
         lists += [at[register] for register in (*op.results, *op.inputs)]
     return np.array(rows, STRUCTS["Op"])
 
@@ -154,7 +159,7 @@ def _packed_codes(out: Emitter, blocks: list[Block], spans: list[range], at: lis
 def _waiting(instructions: list[Instruction], ops: list[Op]) -> tuple[int, list[Register]]:
     """Whom a block waits for, and the registers that say so."""
     first = instructions[0] if instructions else Instruction("")
-    if not (is_meeting(first) or is_barrier(first)) or ops[-1].name == "stop":
+    if not (is_meeting(first) or is_barrier(first)) or any(op.name == "stop" for op in ops):
         return C.NOBODY, [ZERO] * 3
     if is_meeting(first):
         members = next(op for op in ops if op.flow != C.COMPUTES).sources[-1]

@@ -137,13 +137,14 @@ def _why(sheet: Sheet, timed: Sheet | None) -> list[Block]:
     if place:
         lead = f"At {place}. {lead}"
     steps = replace(tables.step_count_table(sheet.grid[-1][1]), fold=f"Counts of each step{at(_place(sheet))}")
-    return section(f"Why: counts on {sheet.title}", plots.counts(sheet), shown, rest, steps, lead=lead)
+    lines = replace(tables.line_table(sheet.grid[-1][1]), fold=f"The costliest lines{at(_place(sheet))}")
+    return section(f"Why: counts on {sheet.title}", plots.counts(sheet), shown, rest, steps, lines, lead=lead)
 
 
 def _notes(sheets: Sequence[Sheet]) -> Bullets:
     users: dict[str, set[str]] = {}
     for case in (case for sheet in sheets for case in sheet.cases):
-        for note in case.notes:
+        for note in (*case.notes, *case.remarks):
             users.setdefault(note, set()).add(case.variant)
     ran = {case.variant for sheet in sheets for case in sheet.cases if case.key}
     return Bullets([note if ran <= names else f"{listed(sorted(names))}: {note}" for note, names in users.items()])

@@ -9,9 +9,10 @@ from lab.model.results import Case, figure
 from lab.report.document import Table
 from lab.report.words import interval, listed, number, percent, times, yes_no
 
+_MOST_LINES = 3
 _COUNT_COLUMNS = (
     *("warps", "warp instructions", "longest warp", "threads per warp", "lane use", "sectors", "per request"),
-    *("float atomics", "integer atomics", "shared atomics", "contention"),
+    *("float atomics", "integer atomics", "shared atomics", "contention", "bank conflicts"),
 )
 
 
@@ -26,7 +27,7 @@ def trouble_table(sheets: Sequence[Sheet]) -> Table:
                     if len(cases) > 1:
                         where += f" and {len(cases) - 1} more"
                     everywhere = status == "skipped" and len(cases) == len(sheet.of(name))
-                    rows.append([name, sheet.device, status, "" if everywhere else where, cases[0].reason[:600]])
+                    rows.append([name, sheet.device, status, "" if everywhere else where, cases[0].reason[:1500]])
     return Table([sheets[0].experiment.compare, "device", "status", "at", "reason"], rows)
 
 
@@ -90,6 +91,7 @@ def _count_cells(counts: Counts, case: Case) -> list[str]:
         number(counts.sectors),
         number(counts.sectors / counts.requests if counts.requests else None),
         *map(number, (counts.float_atomics, counts.integer_atomics, counts.shared_atomics or None, counts.contention)),
+        number(counts.bank_conflicts or None),
     ]
 
 
@@ -128,6 +130,23 @@ def step_count_table(row: Row) -> Table:
     several = {name: case for name, case in row.items() if len(case.counts) > 1}
     rows = [[name, step, *_count_cells(c, case)] for name, case in several.items() for step, c in case.counts.items()]
     return Table(["plan", "step", *_COUNT_COLUMNS], rows)
+
+
+def line_table(row: Row) -> Table:
+    """For each contender at one point, the lines that issue the most, and the worst in each other count."""
+    rows = []
+    for name, case in row.items():
+        lines = case.lines
+        shown = sorted(lines, key=lambda line: -lines[line].warp_instructions)[:_MOST_LINES]
+        for count in ("sectors", "atomics", "bank_conflicts"):
+            amounts = {line: getattr(counts, count) for line, counts in lines.items()}
+            if any(amounts.values()):
+                shown.append(max(amounts, key=amounts.__getitem__))
+        for line in dict.fromkeys(shown):
+            counts = lines[line]
+            figures = counts.sectors or None, counts.atomics or None, counts.bank_conflicts or None
+            rows.append([name, line, number(counts.warp_instructions), *map(number, figures)])
+    return Table(["plan", "line", "warp instructions", "sectors", "atomics", "bank conflicts"], rows)
 
 
 def code_table(sheets: Sequence[Sheet]) -> Table:

@@ -200,6 +200,7 @@ class _Evaluation:
         if checked.complaint:
             raise _Settled(number, "wrong", checked.complaint, taints=checked.overran)
         case.doubt = " ".join([doubt_of(program, entry.problem), *checked.doubts]).strip()
+        case.remarks = checked.remarks
         case.remark(" ".join([case.doubt, *checked.remarks]))
         return {} if self._is_sampled(number) else {number: self.finish(number)}
 

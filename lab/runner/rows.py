@@ -3,6 +3,7 @@
 from pathlib import Path
 from statistics import median
 
+from lab.frontends.toolchain.lines import without_lines
 from lab.measure.rounds import Rounds
 from lab.measure.statistics import speedup, verdict
 from lab.model.problem import Problem
@@ -42,7 +43,7 @@ def save_code(program: Program, folder: Path) -> None:
     for binary in program.binaries.values():
         folder.mkdir(parents=True, exist_ok=True)
         stem = f"{safe_name(binary.figures.name)}-{binary.figures.hash}"
-        for suffix, text in (("ptx", binary.ptx), ("sass", binary.sass)):
+        for suffix, text in (("ptx", without_lines(binary.ptx or "")), ("sass", binary.sass)):
             if text:
                 (folder / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
 

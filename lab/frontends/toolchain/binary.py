@@ -108,7 +108,7 @@ def _readable(listing: str) -> str:
 
 def _anonymous(ptx: str, symbol: str) -> str:
     """PTX without the entry's name, comments or line numbers."""
-    return re.sub(r"//.*|\s", "", without_lines(ptx).replace(symbol, ""))
+    return re.sub(r"//.*", "", without_lines(ptx).rstrip().replace(symbol, "")) + "\n\n"
 
 
 def _without_unused_data(ptx: str) -> str:

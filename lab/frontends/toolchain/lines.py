@@ -1,9 +1,12 @@
-"""Line information in PTX: from the compiler's chains of inlined calls to the one line that is the user's."""
+"""Line information in PTX: from the compiler's chains of inlined calls to the lines that are the user's."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import PurePath
+
+from lab.frontends.toolchain.inlining import Loc, chains_of
 
 Place = tuple[str, int]
 # Gives the file and line to show for a place in what was compiled, or None if that is a library's.
@@ -21,21 +24,33 @@ def without_lines(ptx: str) -> str:
 
 
 def with_users_lines(ptx: str, locate: Locate) -> str:
-    """Each `.loc` names the innermost call that is in the user's source, or else line 0. Files go by their names."""
-    paths, numbers = dict(_FILE.findall(ptx)), dict[str, int]()
-    shown: dict[tuple[str, ...], Place | None] = {}
+    """Each `.loc` lists the inlined calls that are in the user's source, innermost first. Files go by their names."""
+    paths, numbers = {int(number): path for number, path in _FILE.findall(ptx)}, dict[str, int]()
+    body = _DEBUG_SECTION.sub("", _FILE.sub("", ptx))
+    chains = iter(chains_of([_parsed(loc) for loc in _LOC.finditer(body)]))
 
-    def simplified(loc: re.Match[str]) -> str:
-        own, caller = loc.group(1, 2, 3), loc.group(4, 5, 6)
-        shown[own] = (own[1] != "0" and locate(paths.get(own[0], ""), int(own[1]))) or shown.get(caller)
-        if own[1] == "0" and not shown[own]:  # The compiler merged several lines. The one before is the best guess.
+    @functools.cache
+    def shown(file: int, line: int) -> str:
+        if not line or (place := locate(paths.get(file, ""), line)) is None:
             return ""
-        path, line = shown[own] or ("", 0)
-        return f"\t.loc {numbers.setdefault(PurePath(path).name, len(numbers) + 1)} {line} 0\n"
+        return f"{numbers.setdefault(PurePath(place[0]).name, len(numbers) + 1)} {place[1]} 0"
 
-    body = _LOC.sub(simplified, _DEBUG_SECTION.sub("", _FILE.sub("", ptx)))
+    def simplified(_: re.Match[str]) -> str:
+        chain = next(chains)
+        places = dict.fromkeys(filter(None, (shown(file, line) for file, line, _ in chain)))
+        if not places and not chain[0][1]:  # The compiler merged several lines. The one before is the best guess.
+            return ""
+        return f"\t.loc {', inlined_at '.join(places) or '0 0 0'}\n"
+
+    body = _LOC.sub(simplified, body)
     body = re.sub(r"(?:\t\.loc .*\n)+(\t\.loc .*\n)", r"\1", body)
     return body + "".join(f'\n.file {number} "{name}"' for name, number in numbers.items()) + "\n"
+
+
+def _parsed(loc: re.Match[str]) -> Loc:
+    file, line, column, *caller = (int(number or 0) for number in loc.groups())
+    is_leaf = _LOC.match(loc.string, loc.end()) is None
+    return Loc((file, line, column), (caller[0], caller[1], caller[2]) if caller[0] else None, is_leaf)
 
 
 def with_own_lines(ptx: str, name: str) -> str:

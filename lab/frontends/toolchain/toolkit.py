@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lab.errors import Fault, UsageError
+from lab.support.cache import digest
 
 
 @functools.cache
@@ -22,9 +23,10 @@ def _installed(distribution: str, pattern: str) -> Path:
 
 @functools.cache
 def version() -> str:
-    """Stands for the compilers and their headers in a cache key."""
+    """Stands in a cache key for the compilers, their headers, and the code here that reads what they make."""
     packages = ("nvidia-cuda-nvcc", "nvidia-cuda-nvdisasm", "nvidia-cuda-runtime", "nvidia-cuda-cccl")
-    return " ".join(map(importlib.metadata.version, packages))
+    own = digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+    return " ".join([*map(importlib.metadata.version, packages), own])
 
 
 def headers() -> list[Path]:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import json
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -18,8 +19,8 @@ from lab.errors import Fault, Unsupported, UsageError
 from lab.frontends.base import Lowered, block_of, dim_of
 from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import assemble
-from lab.frontends.toolchain.headers import headers_of
-from lab.frontends.toolchain.lines import Place, with_users_lines
+from lab.frontends.toolchain.headers import headers_of, read_source
+from lab.frontends.toolchain.lines import Place, lines_within, with_users_lines
 from lab.frontends.toolchain.sources import count_lines, python_lines, unit_name
 from lab.frontends.warp import arguments, modules
 from lab.model.buffers import Buffer
@@ -137,6 +138,7 @@ def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
     """The binary, and the dynamic shared memory that its tiles need."""
     with _compiler_messages(own, "gpu"):
         source = modules.generate(own.kernel.module, block_dim, arch, lines=True)
+    source.generated = _with_snippet_lines(source.generated[0], own), *source.generated[1:]
     ((label, shared_bytes),) = source.meta.items()
 
     def build() -> Binary:
@@ -149,6 +151,18 @@ def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
 
     key = source.key and digest(source.key, own.name, toolkit.version())
     return cached("binaries", key, Binary, build), shared_bytes
+
+
+def _with_snippet_lines(text: str, own: WarpKernel) -> str:
+    """Warp gives native snippets no lines, so they would run on from those of whichever function comes before."""
+    for function in _called(own.kernel.adj, {}):
+        if snippet := function.native_snippet:
+            file = Path(function.adj.filename)
+            held_at = lines_within(snippet, read_source(file)) if file.is_file() else {}
+            is_whole = len(held_at) == len(snippet.splitlines())
+            place = f"{held_at[1]} {json.dumps(str(file), ensure_ascii=False)}" if is_whole else '1 "native"'
+            text = text.replace(f"{{\n{snippet}", f"{{\n#line {place}\n{snippet}")
+    return text
 
 
 def _locate(file: str, line: int) -> Place | None:

@@ -10,7 +10,10 @@ template <Shuffle Mode> void shuffle(Warp& warp, const Op& op) {
     for (s32 lane = 0; lane < 32; lane++) {
         s32 selector = warp.at(op.from[1])[lane] & 31, control = warp.at(op.from[2])[lane];
         s32 segment = control >> 8 & 31, lowest = lane & segment, limit = lowest | control & 31 & ~segment;
-        s32 wanted = Mode == UP ? lane - selector : Mode == DOWN ? lane + selector : Mode == BUTTERFLY ? lane ^ selector : lowest | selector & ~segment;
+        s32 wanted = Mode == UP          ? lane - selector
+                     : Mode == DOWN      ? lane + selector
+                     : Mode == BUTTERFLY ? lane ^ selector
+                                         : lowest | selector & ~segment;
         bool inside = Mode == UP ? wanted >= limit : wanted <= limit;
         valid[lane] = -u32(inside);
         source[lane] = inside ? wanted : lane;
@@ -19,7 +22,7 @@ template <Shuffle Mode> void shuffle(Warp& warp, const Op& op) {
     u32 missing = packed(absent) & warp.lanes;
     for (u32 lane = 0; lane < 32; lane++) result[lane] = warp.at(op.from[0])[source[lane]];
     FOR_LANES(lane, missing) result[lane] = warp.lanes >> source[lane] & 1 ? result[lane] : warp.launch().poison;
-    if (missing || warp.traced) TELL(*warp.block, shuffled(warp, op, source, missing));
+    if (missing || warp.traced || warp.launch().ordering == ANY) TELL(*warp.block, shuffled(warp, op, source, missing));
     warp.put(op.to, result);
     if (op.items) warp.put(warp.listed(op)[0], valid);
 }
@@ -27,7 +30,8 @@ template <Shuffle Mode> void shuffle(Warp& warp, const Op& op) {
 // Sources: a value and the members. `pool` gets the values of all lanes, a lane, and its members that are here.
 template <class T, class Pool> void pooled(Warp& warp, const Op& op) {
     u32 result[32];
-    FOR_LANES(lane, warp.lanes) result[lane] = Pool{}(warp.at<T>(op.from[0]), lane, warp.at(op.from[1])[lane] & warp.lanes);
+    FOR_LANES(lane, warp.lanes)
+        result[lane] = Pool{}(warp.at<T>(op.from[0]), lane, warp.at(op.from[1])[lane] & warp.lanes);
     warp.put(op.to, result);
 }
 

@@ -5,22 +5,22 @@
 // Sources: the shared address, the global address, and how many of the `items` bytes to read. The rest are zeros.
 inline void copy_async(Warp& warp, const Op& op) {
     u8 staged[32 * 16] = {};
-    u64 address[32];
-    addresses_of(warp, op.from[1], 0, false, address);
     const u32* wanted = warp.at(op.from[2]);
-    Access source = {.op = &op, .warp = &warp, .kind = READ};
+    Access source;
+    source.op = &op, source.warp = &warp, source.kind = READ;
     u32 whole = 0;
     FOR_LANES(lane, warp.lanes) whole |= u32(wanted[lane] >= op.items) << lane;
     source.size = op.items;
-    visit(source, whole, address, [&] {
+    visit(source, whole, op.from[1], 0, false, [&] {
         FOR_LANES(lane, source.lanes) copy(staged + lane * op.items, source.bytes + source.offset[lane], op.items);
     });
     source.size = 1;
     FOR_LANES(lane, warp.lanes & ~whole) {
-        for (u32 byte = 0; byte < wanted[lane]; byte++, address[lane]++)
-            visit(source, 1u << lane, address, [&] { staged[lane * op.items + byte] = source.bytes[source.offset[lane]]; });
+        for (u32 byte = 0; byte < wanted[lane]; byte++)
+            visit(source, 1u << lane, op.from[1], byte, false,
+                  [&] { staged[lane * op.items + byte] = source.bytes[source.offset[lane]]; });
     }
-    visit(warp, op, op.items, staged, [&](const Access& access) {
+    visit(warp, op, warp.lanes, op.items, staged, [&](const Access& access) {
         FOR_LANES(lane, access.lanes) {
             copy(access.bytes + access.offset[lane], staged + lane * op.items, op.items);
             warp.flights.push({&op, lane, u32(access.offset[lane]), op.items, warp.groups[lane]});

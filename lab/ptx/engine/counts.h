@@ -45,7 +45,7 @@ inline void count_passes(const Access& access, SiteCounts& counts) {
 
 // The distinct 32-byte sectors of one instruction, as slot and number.
 struct Sectors {
-    u64 keys[64], highest;
+    u64 keys[65], highest;
     u32 size;
 
     void clear() { size = highest = 0; }
@@ -57,20 +57,22 @@ struct Sectors {
     }
 
     void add(const Access& access) {
-        u64 previous = 0, slot = u64(access.slot) << SLOT_BITS;
+        u64 previous = 0, slot = u64(access.slot) << SLOT_BITS, top = highest;
+        u32 count = size;
         FOR_LANES(lane, access.lanes) {
             u64 key = slot | access.offset[lane] >> 5;
-            if (key == previous) continue;
-            previous = key;
-            if (key <= highest && contains(key)) continue;
-            highest = max(highest, key);
-            keys[size++] = key;
+            bool is_new = key > top;
+            if (key < top && key != previous) is_new = !contains(key, count);
+            keys[count] = previous = key;
+            count += is_new;
+            top = max(top, key);
         }
+        size = count, highest = top;
     }
 
-    bool contains(u64 key) const {
+    __attribute__((noinline)) bool contains(u64 key, u32 count) const {
         bool found = false;
-        for (u32 n = 0; n < size; n++) found |= keys[n] == key;
+        for (u32 n = 0; n < count; n++) found |= keys[n] == key;
         return found;
     }
 };
@@ -97,7 +99,8 @@ class Counter : public Observer {
 
     void block_ended(Block& ended) override {
         launch.waves += ended.wave_count;
-        for (u32 n = 0; n < ended.wave_count; n++) launch.longest_wave = max(launch.longest_wave, ended.waves[n].issued);
+        for (u32 n = 0; n < ended.wave_count; n++)
+            launch.longest_wave = max(launch.longest_wave, ended.waves[n].issued);
     }
 
     void accessed(const Access& access) override {

@@ -16,7 +16,8 @@ struct Run {
     List<Observer*> observers;
     Scheduler scheduler;
 
-    Run(Launch& launch, Races& races) : launch(launch), counter(launch), values(launch, log), scheduler(launch, log, observers) {
+    Run(Launch& launch, Races& races)
+        : launch(launch), counter(launch), values(launch, log), scheduler(launch, log, observers) {
         races.begin(launch, log);
         observers.push(&counter);
         observers.push(&races);

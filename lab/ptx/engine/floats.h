@@ -55,6 +55,7 @@ template <class T> void define_arithmetic(Handlers& ops, const char* type) {
     ops.pure("max", type, [](T a, T b) { return greatest(a, b); });
     ops.pure("eq", type, [](T a, T b) { return a == b; });
     ops.pure("ne", type, [](T a, T b) { return a < b || a > b; });
+    ops.pure("neu", type, [](T a, T b) { return a != b; });
     ops.pure("lt", type, [](T a, T b) { return a < b; });
     ops.pure("le", type, [](T a, T b) { return a <= b; });
     ops.pure("num", type, [](T a, T b) { return a == a && b == b; });
@@ -83,7 +84,8 @@ inline void define_floats(Handlers& ops) {
     ops.slow("ex2", "f32", [](f32 a) { return f32(__builtin_exp2(a)); });
     ops.slow("tanh", "f32", [](f32 a) { return f32(__builtin_tanh(a)); });
     // It multiplies by a reciprocal, and that of a divisor above 2¹²⁶ is flushed to zero.
-    ops.pure("div_approx", "f32", [](f32 a, f32 b) { return magnitude(b) > 0x1p126f ? a * (b > 0 ? 0.f : -0.f) : a / b; });
+    ops.pure("div_approx", "f32",
+             [](f32 a, f32 b) { return magnitude(b) > 0x1p126f ? a * (b > 0 ? 0.f : -0.f) : a / b; });
     ops.slow("fma_odd", "f32", [](f32 a, f32 b, f32 c) { return fused_to_odd(a, b, c); });
     ops.slow("to_odd", "f64", [](f64 a) { return to_odd(a, 0); });
     ops.pure("to_f32", "f64", [](f64 a) { return f32(a); });

@@ -11,8 +11,10 @@ template <class T> u32 bit_length(T bits) { return bits ? 64 - __builtin_clzll(b
 template <class T> T shifted_left(T a, u32 n) { return n < WIDTH<T> ? T(Bits<T>(a) << n) : T(0); }
 
 template <class T> T shifted_right(T a, u32 n) {
-    if constexpr (IS_SIGNED<T>) return a >> min(n, WIDTH<T> - 1);
-    else return n < WIDTH<T> ? a >> n : 0;
+    if constexpr (IS_SIGNED<T>)
+        return a >> min(n, WIDTH<T> - 1);
+    else
+        return n < WIDTH<T> ? a >> n : 0;
 }
 
 // Those for which the sign makes no difference.

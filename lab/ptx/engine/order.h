@@ -60,7 +60,7 @@ class Order {
     List<Turn> turns;
     List<BlockOrder> blocks;
     List<WarpOrder> warps;
-    Table released;  // For each address, the latest node of its chain.
+    Table released;         // For each address, the latest node of its chain.
     List<Reached> reached;  // For each block, its nodes that the last walk reached.
     List<u32> stack;
     u32 walk = 0, walked_from[2] = {}, walked_to = 0;
@@ -80,7 +80,9 @@ class Order {
     BlockOrder& of(const Block& block) const { return blocks[block.id]; }
     WarpOrder& of(const Warp& warp) const { return warps[warp.id]; }
     u64 block_at(u32 time) const { return turn_at(time).number; }
-    bool is_in(const Block& block, u32 time) const { return time >= of(block).turn || (time >= of(block).start && turn_at(time).serial == block.serial); }
+    bool is_in(const Block& block, u32 time) const {
+        return time >= of(block).turn || (time >= of(block).start && turn_at(time).serial == block.serial);
+    }
 
     void block_started(Block& block) {
         blocks.grown_to(block.id) = {.start = clock + 1};
@@ -101,7 +103,8 @@ class Order {
 
     // Whether the floors show that an access of this launch came before all that the warp does next.
     bool settled(Stamp stamp, const Warp& warp) const {
-        bool below = stamp.time < of(*warp.block).floor || (stamp.thread / 32 == warp.first / 32 && stamp.time < of(warp).floor);
+        bool below =
+            stamp.time < of(*warp.block).floor || (stamp.thread / 32 == warp.first / 32 && stamp.time < of(warp).floor);
         return below && is_in(*warp.block, stamp.time);
     }
 
@@ -111,9 +114,12 @@ class Order {
         const BlockOrder& block = of(*warp.block);
         if (is_in(*warp.block, stamp.time)) {
             if (stamp.time < block.floor || stamp.thread == warp.first + lane) return true;
-            if (stamp.thread / 32 == warp.first / 32 && stamp.time < max(own.floor, own.rows[lane].times[stamp.thread % 32])) return true;
+            if (stamp.thread / 32 == warp.first / 32 &&
+                stamp.time < max(own.floor, own.rows[lane].times[stamp.thread % 32]))
+                return true;
         }
-        return (own.lanes[lane].acquired || block.acquired) && was_passed_on(stamp, own.lanes[lane].acquired, block.acquired);
+        return (own.lanes[lane].acquired || block.acquired) &&
+               was_passed_on(stamp, own.lanes[lane].acquired, block.acquired);
     }
 
     void block_met(Block& block) {
@@ -140,10 +146,21 @@ class Order {
         }
         Row pooled = {};
         FOR_LANES(lane, members)
-            for (u32 other = 0; other < 32; other++) pooled.times[other] = max(pooled.times[other], own.rows[lane].times[other]);
+            for (u32 other = 0; other < 32; other++)
+                pooled.times[other] = max(pooled.times[other], own.rows[lane].times[other]);
         FOR_LANES(lane, members) pooled.times[lane] = clock;
         FOR_LANES(lane, members) own.rows[lane] = pooled;
         own.has_rows = true;
+    }
+
+    // A shuffle orders nothing between its lanes. But one lane may run an atomic for its warp and hand round the
+    // result, as cooperative groups do, and what it acquired goes with that.
+    void shuffled(Warp& warp, const u32* source) {
+        WarpOrder& own = of(warp);
+        if (!own.has_lanes) return;
+        u32 before[32];
+        for (u32 lane = 0; lane < 32; lane++) before[lane] = own.lanes[lane].acquired;
+        FOR_LANES(lane, warp.lanes) own.lanes[lane].acquired = join(before[lane], before[source[lane]]);
     }
 
     void arrived(Warp& warp, u32 barrier) {
@@ -188,8 +205,10 @@ class Order {
                 own.has_lanes = true;
             }
             const Knowledge& known = far ? state.far : state.near;
-            if (access.kind == UPDATE && known.time && state.last_released != place) released[keys[far]] = node(known, chain);
-            else if (access.writes() && access.kind != UPDATE && (known.time || chain)) released[keys[far]] = known.time ? node(known, 0) : 0;
+            if (access.kind == UPDATE && known.time && state.last_released != place)
+                released[keys[far]] = node(known, chain);
+            else if (access.writes() && access.kind != UPDATE && (known.time || chain))
+                released[keys[far]] = known.time ? node(known, 0) : 0;
         }
         if (access.writes()) state.last_released = place;
     }
@@ -206,7 +225,13 @@ class Order {
         const BlockOrder& block = of(*warp.block);
         if (own.has_rows) rows.push(own.rows[lane]);
         u32 row = own.has_rows ? rows.size - 1 : 0;
-        return {time, own.floor, block.floor, row, warp.block->serial, warp.first + lane, {own.lanes[lane].acquired, block.acquired}};
+        return {time,
+                own.floor,
+                block.floor,
+                row,
+                warp.block->serial,
+                warp.first + lane,
+                {own.lanes[lane].acquired, block.acquired}};
     }
 
     u32 node(const Knowledge& known, u32 previous) {
@@ -234,7 +259,8 @@ class Order {
         for (u32 at = block.walk == walk ? block.first : 0; at; at = nodes[at].next_of_block) {
             const Knowledge& known = nodes[at].known;
             u32 covered = stamp.thread == known.thread ? known.time : known.block_floor;
-            if (stamp.thread / 32 == known.thread / 32) covered = max(covered, max(known.warp_floor, rows[known.row].times[stamp.thread % 32]));
+            if (stamp.thread / 32 == known.thread / 32)
+                covered = max(covered, max(known.warp_floor, rows[known.row].times[stamp.thread % 32]));
             if (stamp.time < covered) return true;
         }
         return false;

@@ -29,6 +29,7 @@ class Pool {
         block.trips = 0;
         fill(block.arrivals, 0, sizeof block.arrivals);
         poison(block.shared, launch.shared_bytes);
+        fill(block.shared + launch.reserved_begin, 0, launch.reserved_end - launch.reserved_begin);
         for (u32 n = 0, width = 32 * launch.warps_per_wave; n < block.wave_count; n++) {
             Wave& wave = block.waves[n];
             wave.alive = ~0ull >> (64 - min(width, block.threads - n * width));
@@ -36,8 +37,11 @@ class Pool {
             wave.ready.put(0, wave.alive);
             for (u32& trips : wave.trips) trips = 0;
         }
-        block.observers.size = 0;
-        FOR_LANES(n, assignment.watch) block.observers.push(observers[n]);
+        block.observers.size = block.tracers.size = 0;
+        FOR_LANES(n, assignment.watch) {
+            block.observers.push(observers[n]);
+            if (observers[n]->traces) block.tracers.push(observers[n]);
+        }
         TELL(block, block_started(block));
         return &block;
     }
@@ -49,7 +53,7 @@ class Pool {
 
     void start_warps(Block& block, Wave& wave) {
         for (u32 half = 0; half < 2 && wave.alive >> 32 * half; half++) {
-            Warp& warp = spare_warps.size ? *spare_warps[--spare_warps.size] : new_warp();
+            Warp& warp = spare_warps.size ? *spare_warps[--spare_warps.size] : new_warp(block);
             wave.warps[half] = &warp;
             warp.block = &block;
             warp.first = 32 * ((&wave - block.waves) * launch.warps_per_wave + half);
@@ -103,7 +107,7 @@ class Pool {
         return block;
     }
 
-    Warp& new_warp() {
+    Warp& new_warp(Block& block) {
         constexpr u64 CACHE_LINE = 64;
         Warp& warp = *zeros<Warp>(1);
         warp.id = warps.size;
@@ -113,9 +117,14 @@ class Pool {
         for (u32 n = 0; n < launch.constant_count; n++) {
             Constant constant = launch.constants[n];
             for (u32 lane = 0; lane < 32; lane++)
-                if (constant.wide) warp.at<u64>(constant.at)[lane] = constant.bits;
-                else warp.at<u32>(constant.at)[lane] = constant.bits;
+                if (constant.wide)
+                    warp.at<u64>(constant.at)[lane] = constant.bits;
+                else
+                    warp.at<u32>(constant.at)[lane] = constant.bits;
         }
+        warp.block = &block;
+        warp.activate(ALL_LANES);
+        for (u32 n = launch.setup_begin; n < launch.setup_end; n++) Handler(launch.ops[n].run)(warp, launch.ops[n]);
         warps.push(&warp);
         return warp;
     }

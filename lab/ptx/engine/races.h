@@ -28,7 +28,8 @@ class Races : public Observer {
         if (order.clock > 1u << 30) forget();
         order.begin_launch();
         crowds.clear();
-        for (u32 slot = FIRST_BUFFER; slot < next.region_count; slot++) buffers.grown_to(slot).restart(next.regions[slot].size, order.clock);
+        for (u32 slot = FIRST_BUFFER; slot < next.region_count; slot++)
+            buffers.grown_to(slot).restart(next.regions[slot].size, order.clock);
     }
 
     void block_started(Block& block) override {
@@ -40,6 +41,7 @@ class Races : public Observer {
     void warp_started(Warp& warp) override { order.warp_started(warp); }
     void fenced(Warp& warp, bool block_scope) override { order.fenced(warp, block_scope); }
     void warp_met(Warp& warp, u32 members) override { order.warp_met(warp, members); }
+    void shuffled(Warp& warp, const Op&, const u32* source, u32) override { order.shuffled(warp, source); }
     void block_met(Block& block) override { order.block_met(block); }
     void arrived(Warp& warp, u32 barrier) override { order.arrived(warp, barrier); }
     void passed(Warp& warp, u32 barrier) override { order.passed(warp, barrier); }
@@ -61,6 +63,8 @@ class Races : public Observer {
             if (!shadow->use(READS)) return give_up();
             for_cells(next.lanes, [&] { read(); });
         } else if (next.kind == POLL || next.kind == SIGNAL || next.kind == UPDATE) {
+            if (next.kind == POLL)
+                just_fenced &= ~next.lanes;  // What it stores next may depend on this, and so be data.
             atomically(next.lanes);
         } else {
             for_cells(next.lanes & ~signals, [&] { write(); });
@@ -99,7 +103,8 @@ class Races : public Observer {
         if (stamp.in_flight) return false;
         if (stamp.time >= turn && (stamp.time < floor || stamp.thread == now.thread)) return true;
         if (stamp.time >= turn && stamp.thread / 32 == now.thread / 32 && stamp.time < warp_floor) return true;
-        return (launch->ordering != WHOLE || stamp.time < turn && turn != order.of(*access->warp->block).start) && order.before(stamp, *access->warp, lane);
+        return (launch->ordering != WHOLE || stamp.time < turn && turn != order.of(*access->warp->block).start) &&
+               order.before(stamp, *access->warp, lane);
     }
 
     u64 key(u32 set) const {
@@ -198,8 +203,7 @@ class Races : public Observer {
         bool polls = access->kind == POLL;
         met = ~0u;
         if (!shadow->use(polls ? POLLS : UPDATES)) return give_up();
-        for (u32 next : launch->lane_order) {
-            if (!(lanes >> next & 1)) continue;
+        for (u32 next : InOrder(*launch, lanes)) {
             if (launch->ordering == ANY) order.synchronise(*access, next);
             for_cells(1u << next, [&] {
                 must_follow_write();
@@ -217,13 +221,18 @@ class Races : public Observer {
         if (!shadow->has(set)) return;
         u8 own = launch->algebras[now.site];
         for (Stamp other : shadow->sets[set][cell].stamps) {
-            if (other.time < shadow->since || (other.time >= turn && other.thread == now.thread) || order.settled(other, *access->warp)) continue;
+            if (other.time < shadow->since || (other.time >= turn && other.thread == now.thread) ||
+                order.settled(other, *access->warp))
+                continue;
             u8 others = launch->algebras[other.site];
             if (other.site == met && !((own | others) & BLOCK_SCOPE)) continue;
             met = other.site;
-            if ((own | others) & BLOCK_SCOPE && !order.is_in(*access->warp->block, other.time) && !ordered(other)) report(RACE, other);
-            else if ((own | others) & STEERS) report(STEERING_ORDER, other);
-            else if (own != others || own & ROUNDS) report(ORDER, other);
+            if ((own | others) & BLOCK_SCOPE && !order.is_in(*access->warp->block, other.time) && !ordered(other))
+                report(RACE, other);
+            else if ((own | others) & STEERS)
+                report(STEERING_ORDER, other);
+            else if (own != others || own & ROUNDS)
+                report(ORDER, other);
         }
     }
 
@@ -231,10 +240,14 @@ class Races : public Observer {
     // if only whole warps and blocks synchronise and they are not all in one warp.
     __attribute__((always_inline)) void remember(u32 set) {
         Stamp* stamps = shadow->sets[set][cell].stamps;
-        if (ordered(stamps[0])) stamps[0] = now;
-        else if (ordered(stamps[1])) replace_second(stamps);
-        else if (launch->ordering != WHOLE || set == REPEATS) crowd(set, stamps);
-        else if (in_one_warp(stamps) && stamps[0].thread / 32 != now.thread / 32) replace_second(stamps);
+        if (ordered(stamps[0]))
+            stamps[0] = now;
+        else if (ordered(stamps[1]))
+            replace_second(stamps);
+        else if (launch->ordering != WHOLE || set == REPEATS)
+            crowd(set, stamps);
+        else if (in_one_warp(stamps) && stamps[0].thread / 32 != now.thread / 32)
+            replace_second(stamps);
     }
 
     bool in_one_warp(const Stamp* stamps) const {

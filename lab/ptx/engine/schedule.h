@@ -29,17 +29,23 @@ class Scheduler {
     const Assignment *pending = nullptr, *pending_end = nullptr;
     bool more_to_come = true;
 
-    Scheduler(Launch& launch, Log& log, const List<Observer*>& observers) : launch(launch), log(log), pool(launch, log, observers) {}
+    Scheduler(Launch& launch, Log& log, const List<Observer*>& observers)
+        : launch(launch), log(log), pool(launch, log, observers) {}
 
     // Go on for about so many instructions.
     Progress proceed(s64 instructions) {
         for (fuel = instructions; fuel > 0;) {
             if (!current) {
-                bool has_room = (parked.size + 1) * launch.block[0] * launch.block[1] * launch.block[2] <= MOST_RESIDENT_THREADS;
-                if (has_room && pending != pending_end) current = pool.start_block(*pending++);
-                else if (has_room && more_to_come) return WANTS_BLOCKS;
-                else if (parked.size) current = unpark();
-                else return FINISHED;
+                bool has_room =
+                    (parked.size + 1) * launch.block[0] * launch.block[1] * launch.block[2] <= MOST_RESIDENT_THREADS;
+                if (has_room && pending != pending_end)
+                    current = pool.start_block(*pending++);
+                else if (has_room && more_to_come)
+                    return WANTS_BLOCKS;
+                else if (parked.size)
+                    current = unpark();
+                else
+                    return FINISHED;
             }
             run(*current);
             if (log.stopped) return STOPPED;
@@ -107,7 +113,8 @@ class Scheduler {
             if (code.wait && !(path.lanes = admit(block, wave, path))) return;
             s32 next = code.next[0];
             if (code.is_latch) {
-                if (++block.trips > MOST_TRIPS) return log.stop(finding_on(ENDLESS, block, wave, {u32(next), path.lanes}));
+                if (++block.trips > MOST_TRIPS)
+                    return log.stop(finding_on(ENDLESS, block, wave, {u32(next), path.lanes}));
                 if (code.polls && ++wave.trips[code.polls] > FRUITLESS_POLLS) return wave.polling.put(next, path.lanes);
             } else {
                 TELL(block, issued(path.at, path.lanes));
@@ -117,7 +124,8 @@ class Scheduler {
                 if (code.enters) wave.trips[code.enters] = 0;
                 if (code.ending == SWITCHES) return follow_switch(block, wave, code, path.lanes);
                 if (code.ending == BRANCHES) {
-                    u64 taken = (wave.warps[0]->taken | (wave.warps[1] ? u64(wave.warps[1]->taken) << 32 : 0)) & path.lanes;
+                    u64 taken =
+                        (wave.warps[0]->taken | (wave.warps[1] ? u64(wave.warps[1]->taken) << 32 : 0)) & path.lanes;
                     if (taken && taken != path.lanes) {
                         send(block, wave, code.next[0], taken);
                         return send(block, wave, code.next[1], path.lanes & ~taken);
@@ -125,7 +133,8 @@ class Scheduler {
                     next = code.next[!taken];
                 }
             }
-            if (next == EXIT || fuel <= 0 || log.stopped || !wave.ready.all_after(next)) return send(block, wave, next, path.lanes);
+            if (next == EXIT || fuel <= 0 || log.stopped || !wave.ready.all_after(next))
+                return send(block, wave, next, path.lanes);
             path.at = next;
         }
     }
@@ -166,7 +175,8 @@ class Scheduler {
 
     __attribute__((noinline)) static void step_with_care(Warp& warp, const Op& op) {
         u32 lanes = warp.lanes;
-        if (warp.traced) TELL(*warp.block, computing(warp, op));
+        if (warp.traced)
+            for (Observer* tracer : warp.block->tracers) tracer->computing(warp, op);
         if (op.guard) warp.activate(lanes & packed(warp.at(op.guard)));
         if (warp.lanes) Handler(op.run)(warp, op);
         warp.activate(lanes);

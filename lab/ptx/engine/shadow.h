@@ -57,7 +57,8 @@ struct Shadow {
         cells = zeros<T>(size >> finer);
         for (u64 cell = 0; cells && cell < size >> shift; cell++)
             if (!equal((u8*)&old[cell], (u8*)&none, sizeof(T)))
-                for (u64 part = cell << (shift - finer); part < (cell + 1) << (shift - finer); part++) cells[part] = old[cell];
+                for (u64 part = cell << (shift - finer); part < (cell + 1) << (shift - finer); part++)
+                    cells[part] = old[cell];
         free(old);
         return cells;
     }

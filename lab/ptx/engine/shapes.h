@@ -4,7 +4,7 @@
 
 // Every buffer sits in the middle of its own slot of addresses, so that a stray access can be traced to it.
 // Shared arrays have slots too, within the 32 bits of a shared address.
-enum Addresses { SLOT_BITS = 40, ARRAY_BITS = 22, SHARED_SLOT = 1, LOCAL_SLOT = 2, PARAMETER_SLOT = 3, FIRST_BUFFER = 16 };
+enum Slots { SLOT_BITS = 40, ARRAY_BITS = 22, SHARED_SLOT = 1, LOCAL_SLOT = 2, PARAMETER_SLOT = 3, FIRST_BUFFER = 16 };
 
 // A register is 32 lanes of 32 or 64 bits, named by its byte offset. A predicate is all zeros or all ones.
 enum Registers { REGISTER_BYTES = 128, ZERO = 0, SINK = 256, FIRST_REGISTER = 512 };
@@ -32,9 +32,28 @@ enum Watch { COUNTS = 1, RACES = 2, VALUES = 4 };
 enum Progress { FINISHED, WANTS_BLOCKS, PAUSED, STOPPED };
 
 enum Finds {
-    NO_BUFFER, OUT_OF_BOUNDS, MISALIGNED, READ_ONLY, TRAP, REFUSED, LEFT_OUT, DEADLOCK, SPLIT_MEETING, ENDLESS,
-    RACE, IN_FLIGHT, SAME_VALUE, ORDER, STEERING_ORDER, UNTRACKED,
-    STRAYED, UNWRITTEN, UNSET, ABSENT_LANE, STALE, PRINTED
+    NO_BUFFER,
+    OUT_OF_BOUNDS,
+    MISALIGNED,
+    READ_ONLY,
+    TRAP,
+    REFUSED,
+    LEFT_OUT,
+    DEADLOCK,
+    SPLIT_MEETING,
+    ENDLESS,
+    RACE,
+    IN_FLIGHT,
+    SAME_VALUE,
+    ORDER,
+    STEERING_ORDER,
+    UNTRACKED,
+    STRAYED,
+    UNWRITTEN,
+    UNSET,
+    ABSENT_LANE,
+    STALE,
+    PRINTED
 };
 
 // A PTX instruction is one or more of these. `site` is its number, and `list` where further registers are listed.
@@ -132,7 +151,7 @@ struct Assignment {
     u64 watch;
 };
 
-// Python fills in all down to `site_counts`, and the engine the rest.
+// Python fills in all down to `site_counts`, and the engine the rest. Reserved shared memory starts as zeros.
 struct Launch {
     Op* ops;
     Code* codes;
@@ -144,11 +163,15 @@ struct Launch {
     u32 constant_count;
     u32 array_count;
     u32 region_count;
+    u32 setup_begin;
+    u32 setup_end;
     u32 register_bytes;
     u32 undefined_begin;
     u32 undefined_end;
     u32 local_bytes;
     u32 shared_bytes;
+    u32 reserved_begin;
+    u32 reserved_end;
     u32 polling_loops;
     u32 ordering;
     u32 grid[3];

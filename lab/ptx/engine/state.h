@@ -18,8 +18,10 @@ struct Access {
     bool writes() const { return kind != READ && kind != POLL; }
 };
 
-// Events come before their effects. `computing` comes only from warps that an observer has marked as `traced`.
+// Events come before their effects. `computing` comes only from warps that are `traced`, to observers that `trace`.
 struct Observer {
+    bool traces = false;
+
     virtual void block_started(Block&) {}
     virtual void block_resumed(Block&) {}
     virtual void block_ended(Block&) {}
@@ -123,7 +125,7 @@ struct Block {
     u64 number, issue, trips, changes;
     u32 id, serial, threads, alive, wave_count, index[3], arrivals[16];
     u8* shared;
-    List<Observer*> observers;
+    List<Observer*> observers, tracers;
     Wave waves[32];
 };
 
@@ -160,6 +162,21 @@ struct Warp {
     }
 };
 
+// Some lanes, in the order in which this launch lets their atomics act.
+struct InOrder {
+    u8 lanes[33];
+    u32 size = 0;
+
+    InOrder(const Launch& launch, u32 chosen) {
+        u32 count = 0;
+        for (u8 lane : launch.lane_order) lanes[count] = lane, count += chosen >> lane & 1;
+        size = count;
+    }
+
+    const u8* begin() const { return lanes; }
+    const u8* end() const { return lanes + size; }
+};
+
 inline Finding finding_at(u32 what, const Access& access, u32 lane) {
     Finding found = access.warp->finding(what, access.op->site, lane);
     found.slot = access.slot;
@@ -168,4 +185,5 @@ inline Finding finding_at(u32 what, const Access& access, u32 lane) {
     return found;
 }
 
-#define TELL(block, event) for (Observer* observer : (block).observers) observer->event
+#define TELL(block, event) \
+    for (Observer* observer : (block).observers) observer->event

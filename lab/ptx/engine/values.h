@@ -26,7 +26,10 @@ class Values : public Observer {
     List<u32> origins;  // Positions in the log.
 
   public:
-    Values(Launch& launch, Log& log) : launch(launch), log(log) { origins.push(0); }
+    Values(Launch& launch, Log& log) : launch(launch), log(log) {
+        traces = true;
+        origins.push(0);
+    }
 
     ~Values() {
         for (OfWarp& warp : warps) free(warp.registers), free(warp.local);
@@ -37,11 +40,13 @@ class Values : public Observer {
         u8*& bytes = shared.grown_to(block.id);
         if (!bytes) bytes = zeros<u8>(launch.shared_bytes);
         fill(bytes, NEVER_WRITTEN, launch.shared_bytes);
+        fill(bytes + launch.reserved_begin, DEFINED, launch.reserved_end - launch.reserved_begin);
     }
 
     void warp_started(Warp& warp) override {
         OfWarp& own = warps.grown_to(warp.id);
-        if (!own.local) own = {zeros<Taint>(launch.register_bytes / REGISTER_BYTES), zeros<u8>(32 * local_stride(launch))};
+        if (!own.local)
+            own = {zeros<Taint>(launch.register_bytes / REGISTER_BYTES), zeros<u8>(32 * local_stride(launch))};
         fill(own.local, NEVER_WRITTEN, 32 * local_stride(launch));
         fill(own.registers, 0, launch.register_bytes / REGISTER_BYTES * sizeof(Taint));
         for (u32 at = launch.undefined_begin; at < launch.undefined_end; at += REGISTER_BYTES) {
@@ -52,15 +57,18 @@ class Values : public Observer {
 
     void computing(Warp& warp, const Op& op) override {
         u32 lanes = warp.lanes;
+        Taint* registers = warps[warp.id].registers;
+        u64 any = registers[op.to / REGISTER_BYTES].lanes | op.guard;
+        for (u32 offset : op.from) any |= registers[offset / REGISTER_BYTES].lanes;
+        if (any) follow(warp, op, lanes);
+    }
+
+    __attribute__((noinline)) void follow(Warp& warp, const Op& op, u32 lanes) {
         if (op.guard) {
             use(warp, op, of(warp, op.guard), lanes);
             lanes &= packed(warp.at(op.guard));
         }
         Taint a = of(warp, op.from[0]), b = of(warp, op.from[1]), c = of(warp, op.from[2]), d = of(warp, op.from[3]);
-        if (!(a.lanes | b.lanes | c.lanes | d.lanes)) {
-            of(warp, op.to).lanes &= ~both(lanes);
-            return;
-        }
         if (op.flow == SELECTS) {
             u32 first = packed(warp.at(op.from[2]));
             a.lanes &= both(first), b.lanes &= both(~first);
@@ -93,12 +101,15 @@ class Values : public Observer {
     void accessed(const Access& access) override {
         if (access.kind == LANDED) return;
         Warp& warp = *access.warp;
-        u8* states = access.space == SHARED ? shared[warp.block->id] : access.space == LOCAL ? warps[warp.id].local : launch.regions[access.slot].unwritten;
+        u8* states = access.space == SHARED  ? shared[warp.block->id]
+                     : access.space == LOCAL ? warps[warp.id].local
+                                             : launch.regions[access.slot].unwritten;
         // Copies and atomics list no registers.
         bool listed = access.op->kind != ASYNC && access.kind != UPDATE;
         if (access.reads()) {
             if (listed && warp.traced)
-                for (u32 item = 0; item < access.op->items; item++) set(warp, warp.listed(*access.op)[item], access.lanes, {});
+                for (u32 item = 0; item < access.op->items; item++)
+                    set(warp, warp.listed(*access.op)[item], access.lanes, {});
             if (states && any_undefined(access, states)) load(access, states, listed);
         }
         if (access.writes()) {
@@ -111,12 +122,15 @@ class Values : public Observer {
     static constexpr u64 both(u32 lanes) { return lanes * 0x100000001ull; }
     Taint& of(const Warp& warp, u32 offset) const { return warps[warp.id].registers[offset / REGISTER_BYTES]; }
 
-    static Taint merged(Taint a, Taint b, u32 lanes) { return {a.lanes | b.lanes, a.lanes & lanes ? a.origin : b.origin}; }
+    static Taint merged(Taint a, Taint b, u32 lanes) {
+        return {a.lanes | b.lanes, a.lanes & lanes ? a.origin : b.origin};
+    }
 
     // A lane is tainted if any of its members is.
     static u64 pooled(u64 tainted, const u32* members, u32 lanes) {
         u64 result = 0;
-        FOR_LANES(lane, lanes) result |= (u64(bool(tainted & members[lane])) | u64(bool(tainted >> 32 & members[lane])) << 32) << lane;
+        FOR_LANES(lane, lanes)
+            result |= (u64(bool(tainted & members[lane])) | u64(bool(tainted >> 32 & members[lane])) << 32) << lane;
         return result;
     }
 
@@ -155,9 +169,11 @@ class Values : public Observer {
         if (access.size == 4)
             FOR_LANES(lane, access.lanes) found |= *(const u32*)(states + access.offset[lane]);
         else if (access.size < 4)
-            FOR_LANES(lane, access.lanes) found |= states[access.offset[lane]] | states[access.offset[lane] + access.size - 1];
+            FOR_LANES(lane, access.lanes)
+                found |= states[access.offset[lane]] | states[access.offset[lane] + access.size - 1];
         else
-            for (u32 at = 0; at < access.size; at += 8) FOR_LANES(lane, access.lanes) found |= *(const u64*)(states + access.offset[lane] + at);
+            for (u32 at = 0; at < access.size; at += 8)
+                FOR_LANES(lane, access.lanes) found |= *(const u64*)(states + access.offset[lane] + at);
         return found;
     }
 
@@ -165,9 +181,11 @@ class Values : public Observer {
         if (access.size == 4)
             FOR_LANES(lane, access.lanes) *(u32*)(states + access.offset[lane]) = DEFINED;
         else if (access.size < 4)
-            FOR_LANES(lane, access.lanes) states[access.offset[lane]] = states[access.offset[lane] + access.size - 1] = DEFINED;
+            FOR_LANES(lane, access.lanes)
+                states[access.offset[lane]] = states[access.offset[lane] + access.size - 1] = DEFINED;
         else
-            for (u32 at = 0; at < access.size; at += 8) FOR_LANES(lane, access.lanes) *(u64*)(states + access.offset[lane] + at) = DEFINED;
+            for (u32 at = 0; at < access.size; at += 8)
+                FOR_LANES(lane, access.lanes) *(u64*)(states + access.offset[lane] + at) = DEFINED;
     }
 
     __attribute__((noinline)) void load(const Access& access, const u8* states, bool listed) {
@@ -179,7 +197,8 @@ class Values : public Observer {
             Taint taint = {};
             FOR_LANES(lane, access.lanes) {
                 u8 state = DEFINED;
-                for (u32 byte = 0; byte < size; byte++) state = max(state, states[access.offset[lane] + item * size + byte]);
+                for (u32 byte = 0; byte < size; byte++)
+                    state = max(state, states[access.offset[lane] + item * size + byte]);
                 if (state == DEFINED) continue;
                 Finding found = finding_at(what, access, lane);
                 found.offset += item * size;
@@ -190,8 +209,10 @@ class Values : public Observer {
                 }
                 taint = {taint.lanes | 1u << lane, state == NEVER_WRITTEN ? origin_of(found) : state};
             }
-            if (listed) set(warp, warp.listed(op)[item], access.lanes, taint);
-            else use(warp, op, taint, access.lanes);
+            if (listed)
+                set(warp, warp.listed(op)[item], access.lanes, taint);
+            else
+                use(warp, op, taint, access.lanes);
         }
     }
 
@@ -201,7 +222,8 @@ class Values : public Observer {
         for (u32 item = 0; item < op.items; item++) {
             Taint taint = of(*access.warp, access.warp->listed(op)[item]);
             if (access.space != GLOBAL) {
-                FOR_LANES(lane, access.lanes & taint.lanes) fill(states + access.offset[lane] + item * size, taint.origin, size);
+                FOR_LANES(lane, access.lanes & taint.lanes)
+                    fill(states + access.offset[lane] + item * size, taint.origin, size);
                 taint.lanes &= u64(ALL_LANES) << 32;
             }
             use(*access.warp, op, taint, access.lanes);

@@ -29,7 +29,8 @@ inline u64 lanes_met(Block& block, Wave& wave, Path path, u64 present) {
             ready[lane] = -u32(!(members[lane] & late));
             included[lane] = members[lane] << (31 - lane);
         }
-        if (u32 outside = here & ~packed(included)) block.log->stop(finding_on(LEFT_OUT, block, wave, {path.at, u64(outside) << 32 * half}));
+        if (u32 outside = here & ~packed(included))
+            block.log->stop(finding_on(LEFT_OUT, block, wave, {path.at, u64(outside) << 32 * half}));
         here &= packed(ready);
         met |= u64(here) << 32 * half;
         while (code.wait == SYNCWARP && here && !block.log->stopped) {
@@ -71,7 +72,8 @@ inline bool regroup(Block& block, Wave& wave) {
     for (Path path : wave.waiting)
         if (codes[path.at].wait == SYNCWARP) syncing |= path.lanes;
     for (Path path : wave.waiting)
-        if (codes[path.at].wait <= SYNCWARP) met |= lanes_met(block, wave, path, codes[path.at].wait == SYNCWARP ? syncing : path.lanes);
+        if (codes[path.at].wait <= SYNCWARP)
+            met |= lanes_met(block, wave, path, codes[path.at].wait == SYNCWARP ? syncing : path.lanes);
     if (met) let_pass(wave, met);
     return met;
 }
@@ -94,7 +96,8 @@ struct Attendance {
                 threads += count_of(path.lanes);
                 for (u32 half = 0; half < 2; half++) {
                     u32 here = half_of(path.lanes, half);
-                    if (here && code.awaited[2] != ZERO) agreed += count_of(packed(wave.warps[half]->at(code.awaited[2])) & here);
+                    if (here && code.awaited[2] != ZERO)
+                        agreed += count_of(packed(wave.warps[half]->at(code.awaited[2])) & here);
                     apart |= here && code.wait == ALIGNED_BARRIER && here != half_of(wave.alive, half);
                 }
             }
@@ -114,7 +117,7 @@ inline bool open_barrier(Block& block, u32 barrier) {
     Attendance here(block, barrier);
     bool everyone = here.threads == block.alive;
     if (here.apart || !(everyone || (here.wanted && here.counted >= here.wanted))) return false;
-    if (everyone) {
+    if (everyone && (!here.wanted || here.threads == block.threads)) {
         TELL(block, block_met(block));
     } else {
         for_warps(block, here.lanes, [&](Warp& warp) { TELL(block, arrived(warp, barrier)); });
@@ -148,7 +151,8 @@ inline void report_deadlock(Block& block) {
         Path path = wave.waiting.paths[wave.waiting.size - 1];
         bool split = wave.waiting.size > 1;
         for (Path other : wave.waiting)
-            split &= launch.codes[other.at].wait == LANES && launch.ops[launch.codes[other.at].first].run == launch.ops[launch.codes[path.at].first].run;
+            split &= launch.codes[other.at].wait == LANES &&
+                     launch.ops[launch.codes[other.at].first].run == launch.ops[launch.codes[path.at].first].run;
         return block.log->stop(finding_on(split ? SPLIT_MEETING : DEADLOCK, block, wave, path));
     }
 }

@@ -20,7 +20,9 @@ def compiled(source, arch=90):
     return with_users_lines(ptx, lambda file, line: (file, line) if file.endswith("test.cu") else None), symbol
 
 
-def observe(source, *arrays, blocks=1, threads=None, order=NATURAL, arch=90, shared_bytes=0, **watching):
+def observe(
+    source, *arrays, blocks=1, threads=None, order=NATURAL, arch=90, shared_bytes=0, blocks_watched=None, **watching
+):
     """Run the kernel `k`, in CUDA C++ or PTX, on arrays that it changes in place."""
     ptx, symbol = (HEADER + source, "k") if ".entry" in source else compiled(source, arch)
     memory = Memory(0x7FC00000)
@@ -30,7 +32,9 @@ def observe(source, *arrays, blocks=1, threads=None, order=NATURAL, arch=90, sha
     shape = threads if isinstance(threads, tuple) else (threads or len(arrays[0]), 1, 1)
     parameters = [region.address.to_bytes(8, "little") for region in regions]
     grid = Grid((blocks, 1, 1), shape, shared_bytes)
-    observed = launch("k", translate(ptx, symbol), grid, parameters, memory, order, Watching(**watching))
+    observed = launch(
+        "k", translate(ptx, symbol), grid, parameters, memory, order, Watching(blocks=blocks_watched, **watching)
+    )
     findings.raise_fault(observed)
     for region, array in zip(regions, arrays, strict=True):
         array[...] = region.bytes.view(array.dtype).reshape(array.shape)

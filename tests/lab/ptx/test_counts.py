@@ -1,9 +1,11 @@
 """Kernels whose counts can be worked out on paper."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 
-from tests.lab.ptx.harness import execute
+from tests.lab.ptx.harness import execute, observe
 
 
 def kernel(body):
@@ -70,3 +72,39 @@ def test_atomics_by_kind_and_their_contention():
     found = counts(body, threads=32, blocks=600)[32]
     assert (found.float_atomics, found.integer_atomics, found.contention) == (19200, 19200, 19200)
     assert (found.atomic_requests, found.atomic_sectors) == (1200, 1200)
+
+
+@pytest.mark.parametrize(
+    ("load", "stride", "conflicts"),
+    [
+        ("u32 %v", 4, 0),
+        ("u32 %v", 0, 0),
+        ("u32 %v", 8, 1),
+        ("u32 %v", 128, 31),
+        ("u32 %v", 132, 0),
+        ("u8 %v", 1, 0),
+        ("u64 %q", 8, 0),
+        ("u64 %q", 128, 30),
+        ("v4.u32 {%v,%w,%x,%y}", 16, 0),
+        ("v4.u32 {%v,%w,%x,%y}", 32, 4),
+    ],
+)
+def test_bank_conflicts_are_the_passes_beyond_the_fewest(load, stride, conflicts):
+    body = f".shared .align 16 .b8 s[8192]; mov.u32 %w, s; mad.lo.u32 %w, %t, {stride}, %w; ld.shared.{load}, [%w];"
+    assert counts(body)[32].bank_conflicts == conflicts
+
+
+def test_each_copy_of_an_unrolled_loop_is_counted_at_its_own_calls():
+    source = """__device__ float at(volatile float* p, int i) { return p[i]; }
+        __device__ float twice(float* p, int i) { return 2 * at(p, i); }
+        __global__ void k(float* x, int* n) { float sum = 0; int trips = n[0];
+            _Pragma("unroll 4") for (int i = 0; i < trips; i++) {
+                sum += twice(x, i);
+                sum *= twice(x, 32 * threadIdx.x);
+                sum -= twice(x, i + 1); }
+            x[threadIdx.x + 1024] = sum; }"""
+    observed, sectors = observe(source, np.ones(2048, np.float32), np.int32([11]), threads=32), Counter()
+    for instruction, counted in zip(observed.kernel.flat.instructions, observed.site_counts, strict=True):
+        if len(instruction.lines) == 3:
+            sectors[instruction.lines[-1]] += counted["sectors"]
+    assert sectors == {"test.cu:5": 11, "test.cu:6": 11 * 32, "test.cu:7": 11}

@@ -135,6 +135,13 @@ def test_conversions_from_integers_round_as_told(n, mode):
     assert apply(f"cvt.{mode}.f32.s64", np.float32, np.array([n]))[0] == rounded(Fraction(n), np.float32, mode)
 
 
+def test_what_the_isa_says_of_signed_zeros_and_huge_divisors():
+    assert np.signbit(apply("sub.rm.f64", np.float64, np.float64([0, 3]), np.float64([0, 3]))).all()
+    a, b = np.float32([1e38, np.inf, 6]), np.float32([1e38, 1e38, 3])
+    np.testing.assert_equal(apply("div.approx.f32", np.float32, a, b), [0, np.nan, 2])
+    assert apply("div.full.f32", np.float32, a, b)[0] == 1
+
+
 def test_nan_zero_and_subnormal_rules():
     a, b = np.float32([np.nan, 1, -0.0, 0.0, 1e-40]), np.float32([2, np.nan, 0.0, -0.0, 1e-40])
     assert apply("min.f32", np.float32, a, b).tobytes() == np.float32([2, 1, -0.0, -0.0, 1e-40]).tobytes()

@@ -1,0 +1,255 @@
+"""Kernels with a hazard, each beside its mended twin, and idioms that must raise no alarm."""
+
+import re
+
+import numpy as np
+import pytest
+
+from lab.ptx.findings import hazards_of, order_dependences
+from lab.ptx.launch import NATURAL, OTHER_ORDERS
+from lab.ptx.printing import printed_by
+from lab.ptx.shapes import C
+from tests.lab.ptx.harness import observe
+
+PRELUDE = (
+    "#define SUM(v) for (int d = 16; d; d /= 2) v += __shfl_xor_sync(~0u, v, d)\n"
+    "__global__ void k(float* x, float* y, int* n) { int t = threadIdx.x, g = blockIdx.x * blockDim.x + t;\n"
+)
+
+
+def run(body, blocks=2, threads=128, includes="", **keywords):
+    """The body's first line is line 3."""
+    arrays = np.arange(1, 1025, dtype=np.float32), np.zeros(1024, np.float32), np.zeros(64, np.int32)
+    headers = "".join(f"#include <{name}>\n" for name in includes.split())
+    source = f"{headers}#line 1\n{PRELUDE}{body}\n}}"
+    return observe(source, *arrays, blocks=blocks, threads=threads, **keywords), arrays
+
+
+def alarms(*arguments, **keywords):
+    return [hazard.text for hazard in hazards_of(run(*arguments, **keywords)[0]) if not hazard.harmless]
+
+
+# In each, «this|that» is the mistake and what mends it.
+MISTAKES = {
+    "a warp's barrier for a block's": (
+        "__shared__ float s[4]; float v = x[g]; SUM(v); if (t % 32 == 0) s[t / 32] = v; «__syncwarp|__syncthreads»();\n"
+        "if (t == 0) y[blockIdx.x] = s[0] + s[1] + s[2] + s[3];",
+        r"race on byte 4 of shared array 's': thread 0 of block 0 reads it at test.cu:4, "
+        r"and thread 32 of block 0 writes it at test.cu:3 with nothing",
+    ),
+    "volatile": (
+        "__shared__ volatile float s; float v = x[g]; SUM(v); if (t / 32 == 1) s = v; «|__syncthreads();»\n"
+        "if (t / 32 == 0) y[blockIdx.x * 32 + t] = s;",
+        r"race on byte 0 of shared array 's'",
+    ),
+    "reusing a place that others still read": (
+        "__shared__ float s[4]; if (t == 0) s[0] = x[g]; __syncthreads(); float v = x[g] - s[0]; SUM(v);\n"
+        "«|__syncthreads();» if (t % 32 == 0) s[t / 32] = v; __syncthreads(); if (t < 4) y[blockIdx.x * 4 + t] = s[t];",
+        r"race on byte 0 of shared array 's'.* reads it at test.cu:3.* writes it at test.cu:4",
+    ),
+    "into the next array": (
+        "__shared__ float s[«128|129»], u[128]; u[t] = 0; __syncthreads(); s[t + 1] = x[g]; __syncthreads();\n"
+        "y[g] = s[128 - t] + (t ? u[t] : 0);",
+        r"thread 127 of block 0 writes byte 512 of shared array 's' at test.cu:3.* byte 0 of shared array 'u'",
+    ),
+    "a shuffle orders no memory": (
+        "__shared__ float s[128]; s[t] = x[g]; float v = x[g]; SUM(v); «|__syncwarp();» y[g] = s[t ^ 1] + v;",
+        r"race on .* shared array 's'",
+    ),
+    "half a warp's barrier": (
+        "__shared__ float s[128]; s[t] = x[g]; __syncwarp(t % 32 < 16 ? 0xffff : 0xffff0000); y[g] = s[t ^ «16|8»];",
+        r"race on .* shared array 's'",
+    ),
+    "between blocks": ("y[g] = x[g]; __syncthreads(); x[g] = y[g ^ «128|1»];", r"race on .* buffer 'array1'.*block 1"),
+    "two values in one instruction": ("y[g / 2] = «g|g / 2»;", r"thread 0 of block 0 writes .* thread 1 of block 0"),
+    "neighbouring bytes": ("((char*)y)[«g / 2|g»] = g;", r"race on byte 0 of buffer 'array1'"),
+    "a byte of a word": ("y[g] = 1; if (t == 9) ((char*)y)[4 * g - «1|0»] = 7;", r"race on byte 35 of buffer"),
+    "a plain read of a sum": ("atomicAdd(n + blockIdx.x, 1); «|__syncthreads();» y[g] = n[blockIdx.x];", r"updates it"),
+    "test and set": ("if («!n[0]|true») n[0] = 1;", r"reads it .* writes it"),
+    "atomic within a block only": ("atomicAdd«_block|»(n, 1);", r"block 0 updates it .* block 1 updates it"),
+    "never written": (
+        "__shared__ float s[129]; s[t] = x[g]; «|if (!t) s[128] = 0;» __syncthreads();\ny[g] = fmaxf(s[t], s[t + 1]);",
+        r"thread 127 of block 0 reads byte 512 of shared array 's' at test.cu:4, which nobody wrote",
+    ),
+    "never written, and passed on": (
+        "__shared__ float s[129], u[128]; s[t] = x[g]; __syncthreads();\nu[t] = s[t + 1]; __syncthreads();\n"
+        "y[g] = t > «-1|0» ? u[127 - t] : 0;",
+        r"at test.cu:4, which nobody wrote, and the value is used at test.cu:5",
+    ),
+    "a lane outside the mask": (
+        "float v = x[g]; if (t % 32 < 4) { for (int d = «16|2»; d; d /= 2) v += __shfl_down_sync(15, v, d);\n"
+        "if (t % 32 == 0) y[g] = v; }",
+        r"thread 0 of block 0 shuffles from lane 16 at test.cu:3.* used at test.cu:4",
+    ),
+    "a lane that has exited": (
+        "«if (t >= 100) return;|» float v = x[g]; SUM(v); y[g] = v;",
+        r"thread 96 of block 0 shuffles from lane 16",
+    ),
+    "the last block sums": (
+        "__shared__ bool last; if (!t) { y[blockIdx.x] = x[g]; «|__threadfence();» last = atomicAdd(n, 1) == 1; }\n"
+        "__syncthreads(); if (last && t < 2) x[512 + t] = y[t];",
+        r"race on byte 0 of buffer 'array1': thread 0 of block 0 writes",
+    ),
+    "a fence for the block only": (
+        "if (!t) { y[blockIdx.x] = 1; __threadfence«_block|»(); if (atomicAdd(n, 1) == 1) x[0] = y[0] + y[1]; }",
+        r"race on .* buffer 'array1'",
+    ),
+    "a fence covers only what is ordered before it": (
+        "y[g] = x[g]; «|__syncthreads();» __threadfence(); if (!t && atomicAdd(n, 1) == 1) x[512] = y[5] + y[133];",
+        r"thread 5 of block 0 writes",
+    ),
+    "a lock": (
+        "if (t % 16 == 0) { while (atomicCAS(n, 0, 1)) {} __threadfence(); ((volatile float*)y)[0] += 1;\n"
+        "«|__threadfence();» atomicExch(n, 0); }",
+        r"race on byte 0 of buffer 'array1'",
+    ),
+    "a flag": (
+        "volatile int* flag = n; if (g == 128) { y[0] = 5; «|__threadfence();» *flag = 1; }\n"
+        "if (g == 0) { while (!*flag) {} x[0] = y[0]; }",
+        r"race on",
+    ),
+    "named barriers": (
+        '__shared__ float s[128]; s[t] = x[g]; asm volatile("bar.sync %0, 64;" :: "r"(1 + t / 64) : "memory");\n'
+        "y[g] = s[t ^ «64|32»];",
+        r"race on .* shared array 's'",
+    ),
+    "a producer and a consumer": (
+        '__shared__ float s[64]; if (t >= 64) { «|s[t - 64] = x[g];» asm volatile("bar.arrive 1, 128;" ::: "memory");'
+        ' «s[t - 64] = x[g];|» } else { asm volatile("bar.sync 1, 128;" ::: "memory"); y[g] = s[t]; }',
+        r"race on .* shared array 's'",
+    ),
+    "a copy that is not waited for": (
+        "__shared__ float s[256]; for (int i = 0; i < 256; i += 128) {"
+        "__pipeline_memcpy_async(s + i + t, x + i + t, 4);"
+        "__pipeline_commit(); }\n__pipeline_wait_prior(1); y[g] = s[t + «128|0»];",
+        r"copies to it at test.cu:3, and .* reads it at test.cu:4 before the copy is waited for",
+    ),
+    "a barrier before the wait": (
+        "__shared__ float s[128]; __pipeline_memcpy_async(s + t, x + g, 4); __pipeline_commit(); __syncthreads();\n"
+        "__pipeline_wait_prior(0); «|__syncthreads();» y[g] = s[127 - t];",
+        r"race on .* shared array 's'",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_found_in_every_order_and_its_mended_twin_is_clean(name):
+    body, message = MISTAKES[name]
+    wrong, right = (re.sub(r"«(.*?)\|(.*?)»", side, body) for side in (r"\1", r"\2"))
+    includes = "cuda_pipeline_primitives.h" if "__pipeline" in body else ""
+    assert re.search(message, " ".join(alarms(wrong, includes=includes)))
+    for order in (NATURAL, *OTHER_ORDERS):
+        assert alarms(wrong, order=order, includes=includes, wave=64 if order.seed else 32)
+        assert alarms(right, order=order, includes=includes, wave=64 if order.seed else 32) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "note"),
+    [
+        ("if (x[g] > 5) n[0] = 1;", "several threads store the same value to byte 0 of buffer 'array2', at test.cu:3"),
+        ("__shared__ volatile float s; s = x[0]; y[g] = s;", "same value to byte 0 of shared array 's'"),
+        (
+            "__shared__ volatile float s[129]; s[t] = x[g]; __syncthreads(); float v = s[t + 1];"
+            "y[g] = t < 127 && v > 2 ? v * 2 : 0;",
+            "which nobody wrote, and the value is thrown away",
+        ),
+    ],
+)
+def test_what_cannot_matter_is_a_note(body, note):
+    (hazard,) = hazards_of(run(body)[0])
+    assert hazard.harmless and note in hazard.text
+
+
+IDIOMS = {
+    "a maximum by compare-and-swap": (
+        "",
+        "int old = n[0], seen; do { seen = old; old = atomicCAS(n, seen, max(seen, g)); } while (old != seen);"
+        "y[g] = 1;",
+        256,
+    ),
+    "CUB's reduction": (
+        "cub/block/block_reduce.cuh",
+        "using B = cub::BlockReduce<float, 128>; __shared__ B::TempStorage s; float v = B(s).Sum(x[g], 100);"
+        "if (!t) y[blockIdx.x] = v;",
+        2 * 5050 + 12800,
+    ),
+    "CUB's raking reduction": (
+        "cub/block/block_reduce.cuh",
+        "using B = cub::BlockReduce<float, 128, cub::BLOCK_REDUCE_RAKING>; __shared__ B::TempStorage s;"
+        "float v = B(s).Sum(x[g], 99); if (!t) y[blockIdx.x] = v;",
+        2 * 4950 + 99 * 128,
+    ),
+    "CUB's scan": (
+        "cub/block/block_scan.cuh",
+        "using B = cub::BlockScan<float, 128>; __shared__ B::TempStorage s; B(s).ExclusiveSum(1.f, y[g]);",
+        127 * 128,
+    ),
+    "CUB's sort": (
+        "cub/block/block_radix_sort.cuh",
+        "using B = cub::BlockRadixSort<float, 128, 2>; __shared__ B::TempStorage s; float v[2] = {-x[t], x[t]};"
+        "B(s).Sort(v); y[g] = v[1] - v[0];",
+        256,
+    ),
+    "CUB's transposing load": (
+        "cub/block/block_load.cuh",
+        "using B = cub::BlockLoad<float, 128, 4, cub::BLOCK_LOAD_WARP_TRANSPOSE>; __shared__ B::TempStorage s;"
+        "float v[4]; B(s).Load(x, v, 500); if (t < 125) y[g] = v[3] - v[0];",
+        750,
+    ),
+    "CUB's histogram": (
+        "cub/block/block_histogram.cuh",
+        "using B = cub::BlockHistogram<int, 128, 1, 8>; __shared__ B::TempStorage s; __shared__ int h[8];"
+        "int v[1] = {t % 8}; B(s).Histogram(v, h); __syncthreads(); if (t < 8) y[g] = h[t];",
+        256,
+    ),
+    "a tile of two warps": (
+        "cooperative_groups.h cooperative_groups/reduce.h",
+        "namespace cg = cooperative_groups; __shared__ cg::block_tile_memory<128> s;"
+        "auto tile = cg::tiled_partition<64>(cg::this_thread_block(s));"
+        "y[g] = cg::reduce(tile, 1.f, cg::plus<float>());",
+        256 * 64,
+    ),
+    "a barrier across the grid": (
+        "",
+        "x[g] = 2; __syncthreads(); if (!t) { __threadfence(); atomicAdd(n, 1); while (*(volatile int*)n < 2) {} }"
+        "__syncthreads(); y[g] = x[255 - g];",
+        512,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", IDIOMS)
+def test_an_idiom_gives_its_answer_and_no_alarm(name):
+    includes, body, total = IDIOMS[name]
+    for order in (NATURAL, OTHER_ORDERS[0]):
+        observed, (_, y, _) = run(body, includes=includes, order=order)
+        assert [hazard.text for hazard in hazards_of(observed) if not hazard.harmless] == []
+        assert y.sum() == total
+
+
+@pytest.mark.parametrize(
+    ("body", "matters"),
+    [
+        ("atomicAdd(n, t);", False),
+        ("atomicAdd(y + g, 1.f);", False),
+        ("atomicAdd(y, x[g]);", True),
+        ("y[atomicAdd(n, 1)] = t;", True),
+        ("if (t % 2) atomicAdd(n, t); else atomicMax(n, t);", True),
+    ],
+)
+def test_order_matters_only_for_atomics_that_meet_and_do_not_commute(body, matters):
+    found = order_dependences(run(body)[0])
+    assert bool(found) == matters and all(phrase.endswith("at test.cu:3") for phrase in found)
+
+
+def test_observers_can_be_switched_off_or_limited_to_some_blocks():
+    body = "__shared__ volatile float s[128]; s[t] = x[g]; y[g] = blockIdx.x == 2 ? s[t ^ 1] : 0;"
+    assert alarms(body, blocks=4, blocks_watched=[2]) and not alarms(body, blocks=4, blocks_watched=[0, 3])
+    assert not alarms(body, blocks=4, observers=C.COUNTS)
+    assert [run(body, blocks=4, blocks_watched=some)[0].totals["waves"] for some in (None, [1])] == [16, 4]
+
+
+def test_printf():
+    observed, _ = run('if (g < 2) printf("%s %d: %5.2f%% %llx %c\\n", "lane", -t, x[g], 1ull << 40, 65 + t);')
+    assert printed_by(observed) == ["lane 0:  1.00% 10000000000 A\n", "lane -1:  2.00% 10000000000 B\n"]
+    assert printed_by(run('printf("a");', blocks=8)[0])[-2:] == ["a", "(Kernel 'k' called printf 24 more times.)\n"]
