@@ -106,7 +106,6 @@ class Cuda(Device):
 
 
 class _OnGpu(Loaded):
-    trials = ("", *["when run again"] * 5)
     shows_determinism = True
 
     def __init__(self, program: Program, device: Cuda) -> None:
@@ -115,6 +114,9 @@ class _OnGpu(Loaded):
         self.pointers = {name: device.allocate(s.key, s.nbytes) for name, s in program.storages.items()}
         self.addresses = {name: pointer.ptr for name, pointer in self.pointers.items()}
         self.work = {id(op): self._bind(op) for op in leaves(program.ops)}
+
+    def further_trials(self) -> Sequence[str]:
+        return ["when run again"] * 5
 
     def write(self, storage: Storage, contents: np.ndarray) -> None:
         if contents.size == 1:
