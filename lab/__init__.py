@@ -2,10 +2,12 @@
 
 from lab.api import check, run
 from lab.errors import Unsupported, UsageError, unknown
+from lab.frontends.cupy import let_modules_work_without_a_gpu as _adapt_cupy
 from lab.model.buffers import Buffer
 from lab.model.family import Batch, Family
 from lab.model.plan import Arguments
-from lab.model.steps import Call, Copy, CudaKernel, Fill, Launch, Record, Repeat, Step
+from lab.model.steps import Call, Copy, CudaKernel, Fill, Launch, Record, Repeat, Step, TritonKernel
+from lab.support.imports import when_imported as _when_imported
 
 __all__ = [
     "Arguments",
@@ -20,9 +22,13 @@ __all__ = [
     "Record",
     "Repeat",
     "Step",
+    "TritonKernel",
     "Unsupported",
     "UsageError",
     "check",
     "run",
     "unknown",
 ]
+
+
+_when_imported("cupy", _adapt_cupy)

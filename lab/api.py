@@ -73,6 +73,7 @@ def check(
     variants: Sequence[str] = (),
     axes: Mapping[str, Any] | None = None,
     timeout: float = TIMEOUT,
+    arch: int | None = None,
     _listener: "Listener | None" = None,
 ) -> None:
     """Test every variant of `targets` on `examples` inputs drawn by Hypothesis. `axes` fixes some of the axes.
@@ -87,7 +88,7 @@ def check(
     if examples < 1:
         raise UsageError(f"`examples` must be at least 1, not {examples}.")
     selection = _selection(variants, axes, None)
-    found = check_targets(targets, selection, _names(devices), examples, timeout, _listener or Listener())
+    found = check_targets(targets, selection, _names(devices), examples, timeout, arch, _listener or Listener())
     faulty = [each for each in found if each.status in ("wrong", "failed")]
     asked = [each for each in found if each.variant in selection.variants] or found
     if faulty or not any(each.status == "ok" for each in asked):

@@ -91,10 +91,10 @@ def lab(folder, *arguments, out="out", status=0, **variables):
     return Outcome(done.returncode, text, folder / out)
 
 
-def load(family, variant, device="cpu", block_dim=None, deterministic=False, problem=None, **axes):
+def load(family, variant, device="cpu", block_dim=None, deterministic=False, problem=None, arch=90, **axes):
     """`variant` is a name, or a function that is not registered."""
     problem = problem or problem_at(family, axes_of(family) | axes)
-    runner = device_named(device, Gpu())
+    runner = device_named(device, Gpu(arch))
     runner.release()
     chosen = variants_of(family)[variant] if isinstance(variant, str) else Variant("planted", variant, deterministic)
     return runner.load(build(chosen, problem, runner.platform, block_dim)), problem

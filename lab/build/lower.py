@@ -1,6 +1,7 @@
 """Turns a variant into a program. `cuda`, `ptx` and packs all get their launches from here."""
 
 import inspect
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,10 @@ import numpy as np
 from lab.build import disguise
 from lab.build.call_key import call_key
 from lab.build.record import record
+from lab.build.symbols import Symbols
 from lab.errors import Fault, Unsupported
 from lab.frontends import frontend_for
+from lab.frontends.arguments import buffers_in
 from lab.frontends.base import dim_of
 from lab.frontends.toolchain.sources import helper_lines, python_lines
 from lab.model.buffers import Buffer, is_contiguous
@@ -31,12 +34,13 @@ def build(variant: Variant, problem: Problem, platform: Platform, block_dim: int
     lowering = _Lowering(plan, Program(deterministic=variant.deterministic, sources=helper_lines(variant.function)))
     program = lowering.program
     program.ops = lowering.lower(plan.steps)
+    lowering.symbols.settle()
     program.outputs = {name: lowering.view(buffer) for name, buffer in plan.outputs.items()}
     program.diagnostics = {name: lowering.view(buffer) for name, buffer in plan.diagnostics.items()}
     program.notes, program.doubts, program.waivers = plan.notes, plan.doubts, plan.waivers
     for storage in program.storages.values():
         if storage.role == "kept":
-            program.suspicions.append(f"It keeps state between calls: '{storage.name}' is allocated in the first only.")
+            program.suspicions.append(f"It keeps state between calls, in '{storage.name}'.")
     program.multiprocessors = platform.gpu.multiprocessors if plan.sized_by_gpu else None
     shapes = {name: (storage.shape, storage.dtype.itemsize) for name, storage in program.storages.items()}
     program.premises = digest(problem.scalars, shapes, [storage.key for storage in plan.inputs if storage.peeked])
@@ -47,6 +51,7 @@ def build(variant: Variant, problem: Problem, platform: Platform, block_dim: int
 class _Lowering:
     def __init__(self, plan: Plan, program: Program) -> None:
         self.plan, self.program = plan, program
+        self.symbols = Symbols(plan, self.view)
 
     def lower(self, steps: Sequence[Step]) -> list[Op]:
         ops: list[Op] = []
@@ -80,11 +85,7 @@ class _Lowering:
         return View.of(buffer)
 
     def _use(self, value: Any) -> None:
-        if isinstance(value, Buffer):
-            self.program.storages[value.storage.name] = value.storage
-        elif isinstance(value, dict):
-            for member in value.values():
-                self._use(member)
+        self.program.storages |= {buffer.storage.name: buffer.storage for buffer in buffers_in(value)}
 
     def _span(self, buffer: Buffer) -> tuple[str, int, int]:
         if not isinstance(buffer, Buffer):
@@ -125,10 +126,16 @@ class _Lowering:
             program.host_code[code.key] = code
         else:
             program.binaries[code.key] = code
+            if ".tf32" in (code.ptx or ""):
+                program.suspicions.append(
+                    f"Kernel '{name}' multiplies in tf32, which keeps three digits: is that meant?"
+                )
             sizes = [len(parameter.data) for parameter in lowered.parameters]
             if sizes != code.parameters:
                 raise Fault(f"Kernel '{name}' declares arguments of {code.parameters} bytes, but got {sizes}.")
         if 0 in dim_of(step):
             return []
         shared_bytes = lowered.shared_bytes + step.shared_bytes
-        return [KernelOp(name, code.key, lowered.grid, lowered.block, shared_bytes, lowered.parameters)]
+        threads, symbols = math.prod(lowered.block), self.symbols.of(step, lowered)
+        axes = None if threads == lowered.block[0] else lowered.block
+        return [KernelOp(name, code.key, lowered.grid, threads, shared_bytes, lowered.parameters, axes, symbols)]

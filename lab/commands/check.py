@@ -16,6 +16,7 @@ def check(
     variants: options.Variants = None,
     settings: options.Settings = None,
     timeout: options.Timeout = api.TIMEOUT,
+    arch: options.Arch = None,
 ) -> None:
     """Test every variant on inputs drawn by Hypothesis, and shrink any that fails."""
     from lab.report.progress import Progress
@@ -29,6 +30,7 @@ def check(
             variants=options.split(variants),
             axes=options.axes_from(settings),
             timeout=timeout,
+            arch=arch,
             _listener=progress,
         )
     except AssertionError:  # The listener has shown each failure.

@@ -24,6 +24,9 @@ Variants = Annotated[list[str] | None, Option("--variants", metavar="A,B", help=
 Settings = Annotated[list[str] | None, Option("--set", metavar="AXIS=V,V", help="Replace an axis on every device.")]
 Inputs = Annotated[Path | None, Option(metavar="FILE.npz", help="Replay saved arrays in place of made ones.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder under reports/.")]
+Arch = Annotated[
+    int | None, Option(metavar="SM", help="The architecture that ptx executes. Default: the GPU's, or 90.")
+]
 Timeout = Annotated[float, Option(metavar="SECONDS", min=0.001, help="For each case, compilation aside.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with --out: redo only what is missing, failed or changed.")]
 

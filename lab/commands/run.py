@@ -9,9 +9,6 @@ from typer import Option
 from lab import api
 from lab.commands import options
 
-Arch = Annotated[
-    int | None, Option(metavar="SM", help="The architecture that ptx executes. Default: the GPU's, or 90.")
-]
 INTERRUPTED = 130
 
 
@@ -24,7 +21,7 @@ def run(
     out: options.Out = None,
     timeout: options.Timeout = api.TIMEOUT,
     resume: options.Resume = False,
-    arch: Arch = None,
+    arch: options.Arch = None,
     for_profile: Annotated[bool, Option("--for-profile", hidden=True)] = False,
 ) -> None:
     """Check, measure and report."""

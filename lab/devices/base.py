@@ -9,6 +9,7 @@ import numpy as np
 from lab.model.buffers import Storage
 from lab.model.counts import Counts, LineCounts
 from lab.model.hazards import Hazard
+from lab.model.numbers import greatest, is_float, type_named
 from lab.model.platform import Gpu, Platform
 from lab.model.program import Leaf, Program, View, unroll
 from lab.model.results import Hardware
@@ -137,14 +138,14 @@ class Loaded(ABC):
             self.trace.append(op)
 
     def _is_set(self, flag: View) -> bool:
-        dtype = np.dtype(flag.dtype)
+        dtype = type_named(flag.dtype)
         return bool(self.read(flag.storage, flag.offset, dtype.itemsize).view(dtype)[0])
 
     def result(self, view: View) -> np.ndarray:
         """The contents of a view, valid until the next run."""
         if 0 in view.shape:
-            return np.empty(view.shape, view.dtype)
-        return np.ndarray(view.shape, view.dtype, self.read(view.storage), view.offset, view.strides)
+            return np.empty(view.shape, type_named(view.dtype))
+        return np.ndarray(view.shape, type_named(view.dtype), self.read(view.storage), view.offset, view.strides)
 
 
 class Device(ABC):
@@ -171,8 +172,8 @@ class Device(ABC):
 
 def poison(dtype: np.dtype, trial: int) -> np.ndarray:
     """NaN spreads through arithmetic but not through min, max or a comparison, so huge values take turns with it."""
-    if dtype.kind in "fc":
-        huge = np.finfo(dtype).max / 3
+    if is_float(dtype):
+        huge = greatest(dtype) / 3
         return np.array([(np.nan, huge, -huge)[trial % 3]], dtype)
     if dtype.kind == "b":
         return np.array([trial % 2 == 0])

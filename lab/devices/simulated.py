@@ -10,12 +10,13 @@ from lab.errors import Fault
 from lab.model.buffers import Storage
 from lab.model.counts import Counts, LineCounts
 from lab.model.hazards import Hazard, told, unwaived
+from lab.model.numbers import type_named
 from lab.model.platform import Gpu
-from lab.model.program import Binary, CopyOp, FillOp, KernelOp, Leaf, Program
+from lab.model.program import Binary, CopyOp, FillOp, KernelOp, Leaf, Program, View
 from lab.ptx import findings
 from lab.ptx.counts import counts_of, lines_of
 from lab.ptx.launch import EVERYTHING, NATURAL, OTHER_ORDERS, Grid, Observed, Watching, launch
-from lab.ptx.memory import Memory
+from lab.ptx.memory import Memory, Region
 from lab.ptx.printing import printed_by
 from lab.ptx.shapes import C
 from lab.ptx.translate import Kernel, translate
@@ -77,7 +78,7 @@ class Simulated(Loaded):
         if self.seen & {C.ORDER, C.STEERING_ORDER, C.RACE, C.IN_FLIGHT, C.UNTRACKED}:
             return phrases
         # Poison of one or two bytes may well be the right answer.
-        narrow = [view.storage for view in self.program.outputs.values() if np.dtype(view.dtype).itemsize <= 2]
+        narrow = [view.storage for view in self.program.outputs.values() if type_named(view.dtype).itemsize <= 2]
         unwritten = any(np.any(self.regions[name].unwritten) for name in narrow)
         keeps = any(storage.role == "kept" for storage in self.program.storages.values())
         is_waived = any(not hazard.harmless for hazard in self.hazards)
@@ -85,7 +86,7 @@ class Simulated(Loaded):
 
     def why_it_varies(self) -> str:
         causes = list(self.varied)[:_MOST_CAUSES]
-        return f"The order of atomics matters: {'; '.join(causes)}." if causes else ""
+        return f"The order of atomics matters: {'; '.join(causes)}." if causes else " ".join(self.suspicions())
 
     def suspicions(self) -> list[str]:
         return self.stale[:1]
@@ -145,9 +146,32 @@ class Simulated(Loaded):
         refuse_unlaunchable(op, binary, kernel, self.gpu)
         addresses = {name: region.address for name, region in self.regions.items()}
         parameters = [parameter.bound(addresses) for parameter in op.parameters]
-        grid, watching = Grid(op.grid, (op.block, 1, 1), op.shared_bytes), Watching(self._observers(), wave=self.wave)
+        grid, watching = Grid(op.grid, op.block_shape, op.shared_bytes), Watching(self._observers(), wave=self.wave)
         order = _ORDERS[self.trial]
-        return launch(op.name, kernel, grid, parameters, self.memory, order, watching, lambda: _check_time(op.name))
+        used = [
+            (self.memory.variable(kernel, kernel.flat.globals[s.name]), s)
+            for s in op.symbols
+            if s.name in kernel.flat.globals
+        ]
+        for variable, symbol in used:
+            self._exchange(variable, symbol.origin, inwards=True)
+        observed = launch(op.name, kernel, grid, parameters, self.memory, order, watching, lambda: _check_time(op.name))
+        for variable, symbol in used:
+            if symbol.home:
+                self._exchange(variable, symbol.home, inwards=False)
+        return observed
+
+    def _exchange(self, variable: Region, view: View, inwards: bool) -> None:
+        """Copy between a module's variable and a buffer. Bytes that hold poison stay marked as such."""
+        ends = [
+            (variable, slice(view.nbytes)),
+            (self.regions[view.storage], slice(view.offset, view.offset + view.nbytes)),
+        ]
+        (to, span), (origin, origin_span) = ends if inwards else ends[::-1]
+        to.bytes[span] = origin.bytes[origin_span]
+        to.mark(unwritten=origin.unwritten is not None, offset=span.start or 0, size=view.nbytes)
+        if origin.unwritten is not None and to.unwritten is not None:
+            to.unwritten[span] = origin.unwritten[origin_span]
 
     def _note(self, observed: Observed) -> None:
         self.seen.update(observed.findings["what"].tolist())

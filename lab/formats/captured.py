@@ -9,6 +9,7 @@ import numpy as np
 
 from lab.errors import UsageError, explain
 from lab.model.family import Batch, Family, call_by_name
+from lab.model.numbers import as_saved, computable, is_float
 from lab.model.problem import Problem, make_inputs, problem_from, shapes_at
 from lab.support import witness
 
@@ -46,12 +47,16 @@ def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Proble
     if assumed := [f"{name}={values[name]}" for name in pattern.scalars if name not in saved and values[name] != ""]:
         batch.notes = [*batch.notes, f"Not in that file, so as the family makes them: {', '.join(assumed)}."]
     problem = problem_from(family, batch)
-    answers = {name: np.atleast_1d(saved[name]) for name in problem.outputs if name in saved.keys() - problem.inputs}
+    answers = {
+        name: computable(np.atleast_1d(saved[name]))
+        for name in problem.outputs
+        if name in saved.keys() - problem.inputs
+    }
     for name, answer in answers.items():
         if answer.dtype.kind not in "biuf":
             raise UsageError(f"{path}: '{name}' holds {answer.dtype}, but must hold numbers.")
         try:
-            if problem.outputs[name].dtype.kind == "f":
+            if is_float(problem.outputs[name].dtype):
                 _converted(name, answer, problem.outputs[name].dtype)
         except ValueError as error:
             raise UsageError(f"{path}: {error}") from error
@@ -69,6 +74,8 @@ def captured_problem(family: Family, axes: dict[str, Any], path: Path) -> Proble
 def _scalar(name: str, array: np.ndarray, default: Any) -> Any:
     if array.size != 1:
         raise ValueError(f"'{name}' has shape {array.shape}, but must be a single value.")
+    if isinstance(default, np.void):
+        return _converted(name, array, default.dtype).reshape(())[()]
     return type(default)(
         (array if isinstance(default, str) else _converted(name, array, np.asarray(default).dtype)).item()
     )
@@ -78,7 +85,9 @@ def _load(path: Path, wanted: set[str]) -> tuple[dict[str, np.ndarray], list[str
     """The wanted arrays that the file has, and the names of the rest."""
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-            return {name: file[name] for name in file if name in wanted}, [name for name in file if name not in wanted]
+            return {name: as_saved(file[name]) for name in file if name in wanted}, [
+                name for name in file if name not in wanted
+            ]
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise UsageError(f"Cannot read {path}: {error}. Save plain arrays with numpy.savez.") from error
 
@@ -112,12 +121,14 @@ def _match_shape(name: str, shape: tuple[int, ...], spec: str, sizes: dict[str, 
 
 
 def _converted(name: str, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    if array.dtype.kind not in "biuf":
+    if array.dtype == dtype:
+        return array
+    if (array := computable(array)).dtype.kind not in "biuf":
         raise ValueError(f"'{name}' holds {array.dtype}, but must hold numbers.")
     with np.errstate(invalid="ignore", over="ignore"):
         result = array.astype(dtype)
-    lost = np.isfinite(array) & ~np.isfinite(result) if dtype.kind == "f" else result != array
-    if dtype.kind == "f" and not result.any():
+    lost = np.isfinite(array) & ~np.isfinite(result) if is_float(dtype) else result != array
+    if is_float(dtype) and not result.any():
         lost |= array != 0
     if lost.any():
         at = [int(i) for i in np.argwhere(lost)[0]]

@@ -19,11 +19,12 @@ from lab.formats.versions import refuse_newer
 from lab.model.buffers import Data, Index, Role, Storage
 from lab.model.experiment import Description, Experiment, Point
 from lab.model.hazards import Waiver
+from lab.model.numbers import as_saved, type_named
 from lab.model.problem import Output, Problem, refuse_oversize
 from lab.model.program import Binary, CopyOp, Figures, FillOp, KernelOp, Program, RepeatOp, View, runs_on
 from lab.support import witness
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has none of the optional fields, and is read as it is.
 MANIFEST = "manifest.json"
 
 
@@ -55,6 +56,7 @@ class PackedOutput(Struct):
     tolerance: float
     expected: PackedData
     allowance: str | None
+    by_element: bool = False
 
 
 class PackedProblem(Struct):
@@ -190,7 +192,14 @@ class Pack:
         with _reading(self.path):
             packed = self.manifest.problems[key]
             outputs = {
-                name: Output(o.shape, np.dtype(o.dtype), o.tolerance, self.data(o.expected), self._array(o.allowance))
+                name: Output(
+                    o.shape,
+                    type_named(o.dtype),
+                    o.tolerance,
+                    self.data(o.expected),
+                    self._array(o.allowance),
+                    o.by_element,
+                )
                 for name, o in packed.outputs.items()
             }
         return Problem(outputs, items=packed.items, floor_bytes=packed.floor_bytes, notes=packed.notes)
@@ -201,9 +210,9 @@ class Pack:
         if (packed := case.program) is None:
             raise Fault(case.failed) if case.failed else Unsupported(case.skipped)
         with _reading(self.path):
-            refuse_oversize({s.name: (s.shape, np.dtype(s.dtype).itemsize) for s in packed.storages})
+            refuse_oversize({s.name: (s.shape, type_named(s.dtype).itemsize) for s in packed.storages})
             storages = {
-                s.name: Storage(s.name, s.shape, np.dtype(s.dtype), s.role, self.data(s.data) if s.data else None)
+                s.name: Storage(s.name, s.shape, type_named(s.dtype), s.role, self.data(s.data) if s.data else None)
                 for s in packed.storages
             }
             binaries = {key: self._binary(key) for key in packed.binaries}
@@ -220,7 +229,7 @@ class Pack:
         return Data(array, None if size is None else Index(size, len(array), sort, self._array(given)), batch_last)
 
     def _array(self, name: str | None) -> np.ndarray | None:
-        return np.load(io.BytesIO(self.archive.read(name)), allow_pickle=False) if name else None
+        return as_saved(np.load(io.BytesIO(self.archive.read(name)), allow_pickle=False)) if name else None
 
     def _binary(self, key: str) -> Binary:
         packed, read = self.manifest.binaries[key], self.archive.read

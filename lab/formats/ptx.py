@@ -1,10 +1,13 @@
 """PTX text to functions, variables and instructions. Knows the syntax and nothing of what instructions do."""
 
+import functools
 import math
 import re
 import struct
 from collections import ChainMap
 from dataclasses import dataclass, field, replace
+
+from lab.errors import Unsupported
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +108,8 @@ class Module:
 _NOISE = re.compile(r'//.*|/\*(?s:.*?)\*/|\.pragma\s+".*?";|\.(?:file|version|target|address_size)\s.*')
 _FILE = re.compile(r'\.file\s+(\d+)\s+"(.*?)"')
 _PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)")
+# Not the number of a template's argument, of a substitution or of a namesake.
+_LENGTH = re.compile(r"(?<!L[a-z])(?<![ST_\d])\d+")
 _HEADER = re.compile(
     r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?([^{;]*)([{;])", re.S
 )
@@ -134,6 +139,39 @@ def parse(text: str) -> Module:
             if limit := re.search(r"\.(?:maxntid|reqntid)\s+([\d, ]+)", directives):
                 function.most_threads = math.prod(int(n) for n in limit[1].split(","))
             position = _body(function, text, position, files)
+
+
+@functools.lru_cache(maxsize=64)
+def variables_of(text: str) -> list[Variable]:
+    """The `__constant__` and `__device__` variables of a source, without the compiler's own."""
+    declared = re.findall(r"^(?:\.\w+ )?\.(?:const|global) .*;", text, re.MULTILINE)
+    found = (_variable(line.rstrip(";")) for line in declared)
+    return [variable for variable in found if variable and not variable.name.startswith(("$", "__"))]
+
+
+def initial_bytes(variable: Variable) -> bytes:
+    """What a variable holds before anything is written to it."""
+    size, data = int(variable.kind[1:]) // 8, bytearray()
+    for word in re.findall(r"[^{},\s]+", variable.initial):
+        try:
+            value = number(word)
+        except ValueError:
+            raise Unsupported(f"a variable that is initialised with addresses ({variable.name})") from None
+        if value.bits is None and variable.kind[0] == "f":
+            data += struct.pack("<" + {2: "e", 4: "f", 8: "d"}[size], value.value)
+        else:
+            data += ((int(value.value) if value.bits is None else value.bits) % 256**size).to_bytes(size, "little")
+    return bytes(data.ljust(variable.size, b"\0"))
+
+
+def plain_name(symbol: str, part: int = -1) -> str:
+    """A name in the source. A mangled one has several parts, each after its length: a variable's is the last."""
+    symbol = symbol.rpartition(":")[2].partition("#")[0].lstrip("%")
+    parts, rest = [], symbol if symbol.startswith("_Z") else ""
+    while length := _LENGTH.search(rest):
+        name, rest = rest[length.end() :][: int(length[0])], rest[length.end() + int(length[0]) :]
+        parts += [name] if len(name) == int(length[0]) else []
+    return parts[part] if parts else symbol
 
 
 def number(text: str) -> Number:

@@ -23,5 +23,5 @@ def frontend_for(kernel: Any) -> Frontend:
     for frontend in _frontends():
         if frontend.accepts(kernel):
             return frontend
-    wanted = " or ".join(frontend.takes for frontend in _frontends())
+    wanted = ", or ".join(frontend.takes for frontend in _frontends())
     raise Fault(f"Launch needs {wanted}, not {type(kernel).__name__}.")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lab.errors import Fault
+from lab.errors import Fault, Unsupported
 from lab.model.family import LAUNCH_AXES
 from lab.model.plan import Plan
 from lab.model.program import Binary, HostCode, Parameter
@@ -15,16 +15,22 @@ from lab.model.steps import Launch
 
 @dataclass
 class Lowered:
-    """A launch, ready to run. `lines` are those of each unit of source, and `suspicions` may explain a failure."""
+    """A launch, ready to run. `lines` are those of each unit of source, and `suspicions` may explain a failure.
+
+    Kernels of one `module` share their `__constant__` and `__device__` variables. It `declares` some that this one
+    may not use.
+    """
 
     name: str
     code: Binary | HostCode
     grid: tuple[int, int, int]
-    block: int
+    block: tuple[int, int, int]
     shared_bytes: int
     parameters: list[Parameter]
     lines: dict[str, int]
     suspicions: list[str] = field(default_factory=list)
+    module: str = ""
+    declares: Callable[[str], bool] = lambda name: False
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,25 @@ def dim_of(step: Launch) -> tuple[int, ...]:
     return dim
 
 
-def block_of(step: Launch, plan: Plan) -> int:
-    """The threads of a block: the launch's own, or else the axis's."""
-    block = step.block_dim or plan.block_dim or LAUNCH_AXES["block_dim"]
-    if not 1 <= block <= 1024:
-        raise Fault(f"Cannot launch blocks of {block}: a block has 1 to 1024 threads.")
-    return block
+def grid_axes(step: Launch) -> tuple[int, int, int]:
+    """The launch's extent on each of a CUDA grid's three axes."""
+    if len(dim := dim_of(step)) > 3:
+        raise Fault("A CUDA grid has at most three dimensions.")
+    x, y, z = (*dim, 1, 1)[:3]
+    return x, y, z
+
+
+def shape_of(step: Launch, plan: Plan) -> tuple[int, int, int]:
+    """The threads of a block on each axis: the launch's own, or else as many in a row as the axis says."""
+    given = step.block_dim or plan.block_dim or LAUNCH_AXES["block_dim"]
+    axes = [int(n) for n in np.atleast_1d(given)]
+    x, y, z = (*axes, 1, 1, 1)[:3]
+    if not 1 <= len(axes) <= 3 or min(axes) < 1 or x * y * z > 1024 or z > 64:
+        raise Fault(f"Cannot launch blocks of {given}: a block has 1 to 1024 threads on up to three axes, and 64 in z.")
+    return x, y, z
+
+
+def need_gpu_code(plan: Plan, what: str) -> None:
+    """Skip the case if its device is the host."""
+    if plan.platform.on_host:
+        raise Unsupported(f"{what} does not run on the host. Use --device ptx, or a GPU.")

@@ -9,6 +9,7 @@ import numpy as np
 from lab.devices.base import Loaded, poison
 from lab.model.buffers import Data
 from lab.model.hazards import told, unwaived
+from lab.model.numbers import computable, is_float
 from lab.model.problem import Output, Problem
 from lab.model.results import Spread
 
@@ -35,7 +36,7 @@ def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
     """Run each of the device's trials, or with `once` the first. Hazards come before the outputs in a complaint."""
     checked, waivers = _check_outputs(loaded, problem, once), loaded.program.waivers
     hazards = unwaived(loaded.hazards, waivers)
-    suspicions = loaded.suspicions() if checked.complaint else []
+    suspicions = [text for text in loaded.suspicions() if checked.complaint and text not in checked.complaint]
     checked.complaint = " ".join(filter(None, [told(hazards), checked.complaint, *suspicions]))
     for waiver in waivers:
         if waived := [hazard for hazard in loaded.hazards if not hazard.harmless and waiver.covers(hazard)]:
@@ -124,8 +125,16 @@ def allowance_of(output: Output) -> np.ndarray:
     assert output.expected is not None
     allowance = output.allowance
     if allowance is None:
-        allowance = np.array(output.tolerance * largest_of(output) if output.dtype.kind in "fc" else 0.0)
+        allowance = np.array(output.tolerance * largest_of(output) if is_float(output.dtype) else 0.0)
+        if output.by_element:
+            sizes = np.abs(np.nan_to_num(output.expected.array.astype(np.float64), posinf=0, neginf=0))
+            typical = math.sqrt(np.square(sizes).sum() / max(sizes.size, 1))
+            allowance = np.minimum(allowance, output.tolerance * (sizes + typical)) + _smallest_step(output.dtype)
     return np.broadcast_to(allowance, output.expected.array.shape)
+
+
+def _smallest_step(dtype: np.dtype) -> float:
+    return float(np.ones(1, np.uint16).view(dtype)[0])
 
 
 def largest_of(output: Output) -> float:
@@ -150,10 +159,10 @@ def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tu
     """The largest error relative to the largest expected magnitude, and what is wrong with the worst element."""
     largest, worst, count, complaint = 0.0, 0.0, 0, ""
     for part, expected, allowance in _chunks(output):
-        got = actual[part]
+        got = computable(actual[part])
         with np.errstate(all="ignore"):
             distance = np.abs(np.subtract(got, expected, dtype=np.result_type(got, expected, np.float64)))
-            if output.dtype.kind not in "fc":  # float64 cannot tell neighbouring 64-bit integers apart.
+            if not is_float(output.dtype):  # float64 cannot tell neighbouring 64-bit integers apart.
                 distance = np.maximum(distance, got != expected)
             distance[np.isnan(distance)] = np.inf
             distance[(got == expected) | np.isinf(allowance)] = 0
@@ -162,7 +171,7 @@ def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tu
         if excess.max(initial=0) > worst:
             worst, at = excess.max(), np.unravel_index(excess.argmax(), excess.shape)
             where = [int(at[0]) + part.start, *map(int, at[1:])]
-            stale = np.array_equal(got[at], poison(got.dtype, trial)[0], equal_nan=True)
+            stale = np.array_equal(got[at], computable(poison(actual.dtype, trial))[0], equal_nan=True)
             complaint = f"{name}{where} is {_shown(got[at])}, not {_shown(expected[at])} ± {allowance[at]:.2g}"
             if stale and got.dtype.kind == "f" and trial % 3 == 0:
                 complaint += ": never written, computed from stale memory, or an invalid operation"

@@ -4,6 +4,7 @@ import numpy as np
 
 from lab.measure.check import allowance_of, largest_of
 from lab.model.buffers import Data
+from lab.model.numbers import computable
 from lab.model.problem import Output, Problem
 from lab.model.program import Program
 
@@ -25,7 +26,7 @@ def blind_spot(name: str, output: Output, before: Data | None = None) -> str:
     idle = {"non-zero elements of '{}' from zeros": np.zeros(1)}
     if before is not None:
         values = before.array if before.array.shape == expected.shape else before.spread()
-        idle["changed elements of '{}' from their input"] = values
+        idle["changed elements of '{}' from their input"] = computable(values)
     for words, values in idle.items():
         with np.errstate(invalid="ignore"):
             distance = np.abs(np.subtract(expected, values, dtype=np.result_type(expected, np.float64)))

@@ -13,6 +13,7 @@ from lab.errors import Fault, Unsupported
 from lab.measure.check import check
 from lab.model.buffers import Data
 from lab.model.family import Family, Variant, baseline_of, variants_of
+from lab.model.numbers import computable
 from lab.model.platform import Gpu
 from lab.model.problem import Problem
 
@@ -58,7 +59,7 @@ def _run(problem: Problem, baseline: Variant, devices: Iterable[Device]) -> tupl
                 allowance = output.allowance
                 if allowance is not None and index:
                     allowance = Data(np.broadcast_to(allowance, (index.states, *output.shape[1:])), index).spread()
-                expected = Data(loaded.result(loaded.program.outputs[name]).copy())
+                expected = Data(computable(loaded.result(loaded.program.outputs[name])).copy())
                 outputs[name] = replace(output, expected=expected, allowance=allowance)
         note = f"Checked against the baseline '{baseline.name}', since the family has no reference."
         result = replace(problem, outputs=outputs, notes=[*problem.notes, note])

@@ -10,6 +10,7 @@ from lab.devices.base import Device, Loaded
 from lab.errors import Trouble, UsageError, classified
 from lab.measure.check import check, compare
 from lab.model.family import Batch, Family
+from lab.model.numbers import is_float
 from lab.model.problem import Problem, problem_from
 from lab.model.program import Program
 
@@ -72,12 +73,12 @@ def _outputs(loaded: Loaded) -> dict[str, np.ndarray]:
 def _scaled(problem: Problem) -> Batch:
     """Integers may be structure, so they change only where there are no floats: halved, an index stays in range."""
     states, shared, index = {}, dict(problem.scalars), None
-    has_floats = any(data.array.dtype.kind in "fc" for data in problem.inputs.values())
+    has_floats = any(is_float(data.array.dtype) for data in problem.inputs.values())
     for name, data in problem.inputs.items():
         values = data.array
-        if values.dtype.kind in "fc":
-            values = values * _SCALE
-        elif not has_floats:
+        if is_float(values.dtype):
+            values = (values * _SCALE).astype(values.dtype)
+        elif not has_floats and values.dtype.names is None:
             values = ~values if values.dtype.kind == "b" else values // 2
         if data.index:
             states[name], index = values, data.index.array

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from lab.errors import Fault
+from lab.model.numbers import type_name
 from lab.support.cache import digest
 
 Role = Literal["input", "inout", "kept", "output", "scratch"]
@@ -86,7 +87,7 @@ class Storage:
 
     @property
     def key(self) -> str:
-        return digest(self.name, self.shape, self.dtype.str, self.role, self.data and self.data.key)
+        return digest(self.name, self.shape, type_name(self.dtype), self.role, self.data and self.data.key)
 
 
 @dataclass(frozen=True, eq=False)

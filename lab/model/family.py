@@ -21,6 +21,10 @@ LAUNCH_AXES = {"block_dim": 256, "wave": 32}
 """Axes of every family, with their defaults."""
 
 
+class DefaultTolerance(float):
+    """A tolerance that the family did not choose. It gives way for outputs of 16 bits."""
+
+
 @dataclass
 class Batch:
     """What `make` returns to spread a few distinct states over a large batch.
@@ -55,7 +59,7 @@ class Family:
     name: str
     make: Callable[..., Arrays | Batch]
     reference: Callable[..., Arrays] | None = None
-    tolerance: float = 1e-5
+    tolerance: float = DefaultTolerance(1e-5)
     _: KW_ONLY
     allowance: Callable[..., Arrays] | None = None
     outputs: Callable[..., Arrays] | None = None

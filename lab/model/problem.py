@@ -8,13 +8,15 @@ import numpy as np
 
 from lab.errors import BadAnswer, UsageError, explain
 from lab.model.buffers import Data, Index
-from lab.model.family import Arrays, Batch, Family, axes_of, call_by_name
+from lab.model.family import Arrays, Batch, DefaultTolerance, Family, axes_of, call_by_name
+from lab.model.numbers import computable, epsilon, is_float, type_name
 from lab.support.cache import digest
 from lab.support.environment import memory_bytes
 
 Sizes = dict[str, tuple[tuple[int, ...], int]]  # Each array's shape and item size.
 
 INT32_MAX = 2**31 - 1
+_COARSE_STEPS = 2  # Rounding the result costs half a step, and rounding what it is made from as much again or more.
 _PROBE_ABOVE = 1 << 22
 
 
@@ -23,7 +25,8 @@ class Output:
     """What an output must hold. Without `expected`, the baseline is the judge.
 
     `allowance` broadcasts against `expected.array` and is infinite where nobody reads. Without it, floats may be
-    off by `tolerance` times the largest expected magnitude, and integers not at all.
+    off by `tolerance` times the largest expected magnitude, and integers not at all. `by_element` narrows that for
+    small elements, to `tolerance` times their own magnitude plus the root mean square.
     """
 
     shape: tuple[int, ...]
@@ -31,10 +34,12 @@ class Output:
     tolerance: float
     expected: Data | None = None
     allowance: np.ndarray | None = None
+    by_element: bool = False
 
     @property
     def key(self) -> str:
-        return digest(self.shape, self.dtype.str, self.tolerance, self.expected and self.expected.key, self.allowance)
+        expected, tolerance = self.expected and self.expected.key, (self.tolerance, self.by_element)
+        return digest(self.shape, type_name(self.dtype), tolerance, expected, self.allowance)
 
 
 @dataclass(eq=False)
@@ -145,6 +150,7 @@ def _add_answers(problem: Problem, family: Family, batch: Batch, index: Index | 
             dtype = np.dtype(family.dtypes[name])
         else:
             dtype = np.dtype(np.float32) if answer.dtype.kind == "f" else answer.dtype
+        answer = computable(answer)
         allowance = np.asarray(allowances[name], np.float64) if name in allowances else None
         unread = np.broadcast_to(False if allowance is None else np.isinf(allowance), answer.shape)
         known = family.reference is not None or name in batch.answers
@@ -156,7 +162,9 @@ def _add_answers(problem: Problem, family: Family, batch: Batch, index: Index | 
         if allowance is not None and np.any(~(allowance >= 0)):
             raise BadAnswer(f"The allowance of family '{family.name}' for '{name}' holds NaN, or is negative.")
         data = Data(np.ascontiguousarray(answer), index)
-        problem.outputs[name] = Output(data.shape, dtype, family.tolerance, data if known else None, allowance)
+        is_coarse = isinstance(family.tolerance, DefaultTolerance) and is_float(dtype) and dtype.itemsize == 2
+        tolerance = _COARSE_STEPS * epsilon(dtype) if is_coarse else float(family.tolerance)
+        problem.outputs[name] = Output(data.shape, dtype, tolerance, data if known else None, allowance, is_coarse)
     if family.floor:
         moved = np.asarray(call_by_name(family.floor, values))
         problem.floor_bytes = int(moved.mean() * index.size if index else moved.sum())

@@ -11,9 +11,10 @@ import msgspec
 
 from lab.model.buffers import Buffer, Storage
 from lab.model.hazards import Waiver
+from lab.model.numbers import type_name, type_named
 from lab.support.cache import digest
 
-_VARIABLE = re.compile(r"^(?:\.visible |\.weak )?\.global (?!.*(?:__cudart|\$str))", re.MULTILINE)
+_VARIABLE = re.compile(r"^(?:\.visible |\.weak )?\.global (?!.*(?:__cudart|__unnamed|\$str))", re.MULTILINE)
 
 
 class Figures(msgspec.Struct, frozen=True):
@@ -83,11 +84,26 @@ class View(msgspec.Struct, frozen=True):
     @classmethod
     def of(cls, buffer: Buffer) -> "View":
         """The view that a buffer is."""
-        return cls(buffer.storage.name, buffer.offset, buffer.shape, buffer.strides, buffer.dtype.str)
+        return cls(buffer.storage.name, buffer.offset, buffer.shape, buffer.strides, type_name(buffer.dtype))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * type_named(self.dtype).itemsize
 
 
-class KernelOp(msgspec.Struct, frozen=True, tag="kernel"):
-    """A launch. `code` is a key of the program's `binaries` or `host_code`."""
+class Symbol(msgspec.Struct, frozen=True):
+    """A variable of a kernel's module. It is filled from `origin` before a launch, and copied to `home` after it."""
+
+    name: str
+    origin: View
+    home: View | None = None
+
+
+class KernelOp(msgspec.Struct, frozen=True, tag="kernel", omit_defaults=True, repr_omit_defaults=True):
+    """A launch. `code` is a key of the program's `binaries` or `host_code`.
+
+    `block` counts a block's threads, and `axes` says how they lie if that is not in one row.
+    """
 
     name: str
     code: str
@@ -95,6 +111,12 @@ class KernelOp(msgspec.Struct, frozen=True, tag="kernel"):
     block: int
     shared_bytes: int
     parameters: list[Parameter]
+    axes: tuple[int, int, int] | None = None
+    symbols: list[Symbol] = []
+
+    @property
+    def block_shape(self) -> tuple[int, int, int]:
+        return self.axes or (self.block, 1, 1)
 
     @property
     def threads(self) -> int:
@@ -177,6 +199,13 @@ class Program:
     def wording_key(self) -> str:
         """Covers what `key` leaves out and a hazard's report depends on: lines of source, and waivers."""
         return digest([binary.ptx for binary in self.binaries.values()], self.waivers)
+
+    def is_set_once(self, op: KernelOp, symbol: Symbol) -> bool:
+        """Whether a variable is constant data that one input fills for every launch. That is done before timing."""
+        launches = (other for other in leaves(self.ops) if isinstance(other, KernelOp) and other.code == op.code)
+        is_constant = re.search(rf"\.const .* {re.escape(symbol.name)}\b", self.binaries[op.code].ptx or "")
+        is_input = self.storages[symbol.origin.storage].role == "input"
+        return bool(is_constant) and is_input and all(symbol in other.symbols for other in launches)
 
     @property
     def calls_python(self) -> bool:

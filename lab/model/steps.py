@@ -1,7 +1,7 @@
 """The steps that a variant returns. A step's `name` labels its time, its counts and its NVTX range."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,9 @@ from lab.model.buffers import Buffer
 
 @dataclass(frozen=True)
 class CudaKernel:
-    """The `__global__` function `name`, from CUDA C++ text or from a `.cu`, `.ptx` or `.cubin` file.
+    """The `__global__` function `name`, from CUDA C++ text or from a `.cu`, `.cuh`, `.ptx` or `.cubin` file.
 
-    Relative paths start at the file that defines the variant. `options` go to NVRTC.
+    Relative paths start at the file that defines the variant. `options` go to the compiler.
     """
 
     source: str | Path
@@ -22,11 +22,19 @@ class CudaKernel:
     options: Sequence[str] = ()
 
 
+class TritonKernel:
+    """A `@triton.jit` function. The keywords are its constants and Triton's own options, such as `num_warps`."""
+
+    def __init__(self, function: Any, /, **keywords: Any) -> None:
+        self.function, self.keywords = function, keywords
+
+
 @dataclass(frozen=True)
 class Launch:
-    """Run a Warp kernel or a `CudaKernel` on `dim` threads, or with `tiled` on `dim` blocks.
+    """Run a kernel on `dim` threads, or on `dim` blocks if it is `tiled` or Triton's.
 
-    A `block_dim` given here is fixed; otherwise the axis of that name sets it. `any_block` promises that a
+    `symbols` fills `__constant__` and `__device__` variables by name. A `block_dim` given here is fixed, and for C++
+    may have two or three axes; otherwise the axis of that name sets it. `any_block` promises that a
     cooperating kernel is right at every block size, so the host may run it with one thread per block.
     """
 
@@ -34,7 +42,8 @@ class Launch:
     dim: int | Sequence[int]
     args: Sequence[Any] = ()
     _: KW_ONLY
-    block_dim: int | None = None
+    block_dim: int | Sequence[int] | None = None
+    symbols: Mapping[str, Any] = field(default_factory=dict)
     tiled: bool = False
     any_block: bool = False
     max_blocks: int = 0

@@ -86,7 +86,7 @@ def _load(form: Form, out: Emitter) -> None:
     for target, register, value in zip(targets, direct, op.results, strict=True):
         if not register:
             out.write(target, value, kind)
-    out.algebras[out.site] = C.STEERS
+    out.algebras[out.site] = C.STEERS | (C.SPINS if strength in ("relaxed", "acquire") else 0)
 
 
 def _parameter_offset(out: Emitter, address: Operand, size: int) -> int | None:
@@ -113,7 +113,7 @@ def _store(form: Form, out: Emitter) -> None:
     how = C.WRITE if strength is None else C.VOLATILE_WRITE if strength == "volatile" else C.SIGNAL
     op = out.access(f"st.b{kind.bits}", how, form.operands[0], space)
     op.inputs, op.items, op.block_scope = values, len(values), block_scope
-    out.algebras[out.site] = C.ROUNDS
+    out.algebras[out.site] = C.ROUNDS | (C.VOLATILE if strength == "volatile" else 0)
 
 
 @rule("atom red")
@@ -131,8 +131,8 @@ def _atomic(form: Form, out: Emitter) -> None:
         olds.append(op.to)
     for target, old in zip(targets if returns else (), olds, strict=False):
         out.write(target, old, kind)
-    algebra = 1 + _UPDATES.index(update)
-    if kind.kind == "f" or update in ("exch", "cas"):
+    algebra = 1 + 4 * _UPDATES.index(update) + 2 * (suffix[0] == "s") + (kind.bits == 64)
+    if kind.kind == "f" or update in ("exch", "cas", "inc", "dec"):
         algebra |= C.ROUNDS
     out.algebras[out.site] = algebra | (C.STEERS if returns else 0) | (C.BLOCK_SCOPE if block_scope else 0)
 

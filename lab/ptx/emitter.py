@@ -17,12 +17,17 @@ Register = int  # Numbered as they are first met. `allocate` gives them places.
 ZERO, SINK = 0, 1
 _FLOWS = {"selp.b32": C.SELECTS, "selp.b64": C.SELECTS, "or.b32": C.ONES_DECIDE}
 _FLOWS |= {"and.b32": C.ZERO_DECIDES, "mul.b32": C.ZERO_DECIDES}
+_FLOWS |= {"mov.b32": C.MOVES, "mov.b64": C.MOVES, "join.b32": C.JOINS, "join.b64": C.JOINS, "high.b64": C.HIGH_HALF}
+_FLOWS |= dict.fromkeys(("low.b64", "extend.u16", "extend.s16", "to_f32.f16", "to_f32.bf16"), C.LOW_HALF)
 _FLOAT_FORMATS = {"f16": "e", "f32": "f", "f64": "d"}
 
 
 @dataclass(slots=True)
 class Op:
-    """An op of the engine. Beyond `to` and `sources`, it may list `results` or `inputs`."""
+    """An op of the engine. Beyond `to` and `sources`, it may list `results` or `inputs`.
+
+    A `table` goes into the kernel's lists, and `value` then says where.
+    """
 
     name: str
     to: Register
@@ -33,6 +38,7 @@ class Op:
     value: int = 0
     results: Sequence[Register] = ()
     inputs: Sequence[Register] = ()
+    table: tuple[int, ...] = ()
     kind: int = 0
     items: int = 0
     space: int = 0
@@ -91,6 +97,12 @@ class Emitter:
         op = self.effect(name, *sources, value=value)
         op.to, op.flow = self.temporary(self.handlers[name].wide), flow or _FLOWS.get(name, C.COMPUTES)
         return op.to
+
+    def by_lane(self, numbers: Sequence[int]) -> Register:
+        """A register with one of these in each lane."""
+        register = self.op("by_lane")
+        self.ops[-1].table = tuple(numbers)
+        return register
 
     def inverted(self, value: Register) -> Register:
         """A predicate's opposite, or 32 bits flipped."""

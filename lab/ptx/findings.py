@@ -3,8 +3,9 @@
 import numpy as np
 
 from lab.errors import Fault, Unsupported
+from lab.formats.ptx import plain_name
 from lab.model.hazards import Hazard
-from lab.ptx.inline import plain_name
+from lab.ptx.inline import RESERVED
 from lab.ptx.launch import Observed
 from lab.ptx.shapes import C
 
@@ -93,6 +94,9 @@ def _fault(words: _Words) -> str:
     return {
         C.TRAP: f"{who} reached a trap or a failed assertion",
         C.LEFT_OUT: f"{who} executes '{instruction}' with a mask that leaves it out",
+        C.PART_OF_A_WARP: f"{who} executes '{instruction}' without the whole of its warp",
+        C.MISALIGNED_ROWS: f"misaligned: {who} moves a matrix whose address or row length is no multiple of 16 bytes",
+        C.OTHER_MASK: f"{who} executes '{instruction}' with another mask than a thread whose mask names it",
         C.DEADLOCK: f"a barrier cannot complete: {who} waits at '{instruction}' for threads that wait at another",
         C.ENDLESS: f"endless loop: {who} is still in it after its block has made 2²⁶ trips",
     }[words.what]
@@ -121,8 +125,19 @@ def _race(words: _Words) -> Hazard:
     if words.what == C.SAME_VALUE:
         text = f"several threads store the same value to {place}, at {' and '.join(dict.fromkeys((line, words.line)))}"
         return _hazard(words, "race", name, text, harmless=True)
+    if found["slot"] == C.SHARED_SLOT and name == plain_name(RESERVED):
+        text = f"cooperative groups count on a warp staying together between {line} and {words.line}"
+        return _hazard(words, "race", name, text, harmless=True)
     why = "before the copy is waited for" if words.what == C.IN_FLIGHT else "with nothing to order them"
     return _hazard(words, "race", name, f"race on {place}: {earlier}, and {later} {why}")
+
+
+def _source_changed(words: _Words) -> Hazard:
+    name, place = words.place()
+    text = f"race on {place}: {words.who} starts to copy it at {words.line}, and it is written before the wait"
+    return Hazard(
+        "race", words.observed.name, name, list(words.instruction.lines), f"Kernel '{words.observed.name}': {text}."
+    )
 
 
 def _unwritten(words: _Words) -> Hazard:
@@ -150,12 +165,7 @@ def _absent_lane(words: _Words) -> Hazard:
 
 
 _HAZARDS = {C.RACE: _race, C.IN_FLIGHT: _race, C.SAME_VALUE: _race, C.UNWRITTEN: _unwritten, C.UNSET: _unwritten}
-_HAZARDS |= {C.STRAYED: _strayed, C.ABSENT_LANE: _absent_lane}
-
-
-def has(observed: Observed, *kinds: int) -> bool:
-    """Whether the launch had a finding of one of these kinds."""
-    return bool(np.isin(observed.findings["what"], kinds).any())
+_HAZARDS |= {C.SOURCE_CHANGED: _source_changed, C.STRAYED: _strayed, C.ABSENT_LANE: _absent_lane}
 
 
 def order_dependences(observed: Observed) -> list[str]:
@@ -170,7 +180,10 @@ def order_dependences(observed: Observed) -> list[str]:
 
 
 def stale_reads(observed: Observed) -> list[str]:
-    """Sentences on the reads of buffers and local memory that nothing had written."""
-    findings = observed.findings[(observed.findings["what"] == C.STALE) & (observed.findings["slot"] > 0)]
-    every = (_Words(observed, finding) for finding in findings)
-    return [f"Kernel '{observed.name}' reads {w.place()[1]} at {w.line} before anything writes it." for w in every]
+    """Sentences on the uses of buffers, local memory and variables that nothing had written."""
+    sentences = []
+    for finding in observed.findings[observed.findings["what"] == C.STALE]:
+        words = _Words(observed, finding)
+        what = f"reads {words.place()[1]}" if finding["slot"] else "uses a variable"
+        sentences.append(f"Kernel '{observed.name}' {what} at {words.line} before anything writes it.")
+    return sentences

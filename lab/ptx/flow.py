@@ -7,7 +7,7 @@ from lab.ptx.inline import Flat, names_in
 
 EXIT = -1
 BARRIERS = ("bar", "barrier")
-MEETINGS = ("shfl", "vote", "match", "redux")
+MEETINGS = ("shfl", "vote", "match", "redux", "mma", "wmma", "ldmatrix", "stmatrix", "movmatrix")
 _JUMPS = ("bra", "brx", "ret", "exit", "end")
 
 

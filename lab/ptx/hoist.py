@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from lab.ptx.emitter import Emitter, Op, Register
 
-_OF_THE_LAUNCH = ("parameter", "ntid", "nctaid", "laneid", "array_size")
+_OF_THE_LAUNCH = ("parameter", "ntid", "nctaid", "laneid", "by_lane", "array_size")
 
 
 @dataclass
@@ -36,7 +36,11 @@ def hoist(out: Emitter, spans: list[range]) -> tuple[Hoisted, list[range]]:
                 kept.append(op)
                 continue
             sources = [fixed[register] for register in op.sources]
-            same = sources[0] if op.name.startswith("mov.") else known.setdefault((op.name, op.value, *sources), op.to)
+            same = (
+                sources[0]
+                if op.name.startswith("mov.")
+                else known.setdefault((op.name, op.value, op.table, *sources), op.to)
+            )
             fixed[op.to] = same
             if same == op.to:
                 hoisted.ops.append(op)

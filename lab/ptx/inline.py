@@ -1,6 +1,5 @@
 """An entry and all that it calls as one list of instructions, with its variables laid out."""
 
-import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,8 +12,6 @@ DYNAMIC = "%dynamic"  # All `extern __shared__` arrays are this one.
 # What the system keeps of a block's shared memory, for cooperative groups among others.
 RESERVED = "%reserved"
 _RESERVED_OFFSETS = {"begin": 0, "0": 0, "1": 512, "end": 1024, "cap": 1024}
-# Not the number of a template's argument, of a substitution or of a namesake.
-_LENGTH = re.compile(r"(?<![\d_])(?<!L[a-z])(?<![ST])\d+")
 
 
 @dataclass
@@ -88,16 +85,6 @@ def _place_shared(flat: Flat, variables: list[Variable], used: set[str]) -> None
     flat.place(DYNAMIC, "shared", Variable(DYNAMIC, "shared", "b8", 0, alignment))
     for variable in dynamic:
         flat.alias(variable.name, DYNAMIC)
-
-
-def plain_name(symbol: str) -> str:
-    """A variable's name in the source. Of a mangled one, that is the last part that is as long as its prefix says."""
-    symbol = symbol.rpartition(":")[2].partition("#")[0].lstrip("%")
-    name, position = symbol, 0
-    while symbol.startswith("_Z") and (length := _LENGTH.search(symbol, position)):
-        position = length.end() + int(length[0])
-        name = symbol[length.end() : position] if position <= len(symbol) else name
-    return name
 
 
 def names_in(operand: Operand) -> list[Name]:

@@ -4,6 +4,7 @@ from lab.formats.ptx import Name
 from lab.ptx.emitter import ZERO, Emitter, Register
 from lab.ptx.inline import CARRY
 from lab.ptx.rules import PRED, TYPES, U32, Form, Type, parts, rule
+from lab.ptx.shapes import C
 
 
 @rule("mov")
@@ -24,7 +25,13 @@ def split(out: Emitter, value: Register, bits: int, part_bits: int) -> list[Regi
     """A value's parts, the lowest first."""
     words = [out.op("low.b64", value), out.op("high.b64", value)] if bits == 64 else [value]
     shifts = range(0, min(bits, 32), part_bits)
-    return [out.op("shr.u32", word, out.constant(shift)) if shift else word for word in words for shift in shifts]
+
+    def part(word: Register, shift: int) -> Register:
+        return (
+            out.op("shr.u32", word, out.constant(shift), flow=C.HIGH_HALF if shift >= 16 else None) if shift else word
+        )
+
+    return [part(word, shift) for word in words for shift in shifts]
 
 
 def joined(out: Emitter, values: list[Register], bits: int) -> Register:

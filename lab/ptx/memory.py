@@ -6,12 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lab.errors import Unsupported
-from lab.formats.ptx import Variable, number
+from lab.formats.ptx import Variable, initial_bytes, plain_name
 from lab.ptx.build import engine
-from lab.ptx.emitter import literal
-from lab.ptx.inline import plain_name
-from lab.ptx.rules import TYPES
 from lab.ptx.shapes import C, slot_address
 
 NEVER_WRITTEN = 255  # As in engine/values.h.
@@ -66,17 +62,11 @@ class Memory:
         """The region of a `__device__` or `__constant__` variable, which lasts from one launch to the next."""
         key = module, variable.name
         if key not in self.named:
-            contents = _initial_bytes(variable)
+            contents = initial_bytes(variable)
             name = plain_name(variable.name)
-            region = self.allocate(key, name, max(variable.size, len(contents)), f"'{name}'")
-            region.bytes[: len(contents)] = np.frombuffer(contents, np.uint8)
+            region = self.allocate(key, name, len(contents), f"'{name}'")
+            region.bytes[:] = np.frombuffer(contents, np.uint8)
             region.constant = variable.space == "const"
+            region.must_be_set = region.constant and not variable.initial and not variable.name.startswith(("$", "__"))
+            region.mark(unwritten=region.must_be_set)
         return self.named[key]
-
-
-def _initial_bytes(variable: Variable) -> bytes:
-    words, kind = variable.initial.replace("{", " ").replace("}", " ").replace(",", " ").split(), TYPES[variable.kind]
-    try:
-        return b"".join(literal(number(word), kind).to_bytes(8, "little")[: kind.bits // 8] for word in words)
-    except ValueError:
-        raise Unsupported(f"a variable that is initialised with addresses ({variable.name})") from None

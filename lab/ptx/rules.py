@@ -70,6 +70,8 @@ class Form:
         raise Unsupported(f"the instruction '{self.instruction}'")
 
 
+NEWER = " (wgmma, TMA and clusters came with sm_90; with --arch 80, compilers do without them)"
+
 Rule = Callable[[Form, "Emitter"], None]
 RULES: dict[str, Rule] = {}
 FLOAT_RULES: dict[str, Rule] = {}  # These come first for an instruction whose last type is a float.

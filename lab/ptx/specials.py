@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from lab.errors import Unsupported
 from lab.ptx.inline import DYNAMIC
+from lab.ptx.rules import NEWER
 
 if TYPE_CHECKING:
     from lab.ptx.emitter import Emitter, Register
@@ -31,4 +32,4 @@ def read(name: str, out: "Emitter") -> "Register":
         return out.op("array_size", value=0)
     if name == "WARP_SZ":
         return out.constant(32)
-    raise Unsupported(f"the operand '{name}'")
+    raise Unsupported(f"the operand '{name}'{NEWER if 'cluster' in name else ''}")

@@ -7,15 +7,18 @@ import numpy as np
 
 from lab.errors import Unsupported
 from lab.formats.ptx import Instruction, Name, parse
-from lab.ptx import access, collectives, comparisons, floats, integers  # noqa: F401 (They register their rules.)
+from lab.ptx import access, collectives, comparisons, floats, integers, tensor  # noqa: F401 (They register their rules.)
 from lab.ptx.allocate import Places, allocate
 from lab.ptx.emitter import ZERO, Emitter, Op, Register
 from lab.ptx.flow import Block, is_barrier, is_jump, is_meeting, ordered_blocks
 from lab.ptx.hoist import hoist
-from lab.ptx.inline import Flat, flatten, names_in
-from lab.ptx.rules import FLOAT_RULES, PRED, RULES, U32, Form
+from lab.ptx.inline import Flat, flatten
+from lab.ptx.rules import FLOAT_RULES, NEWER, PRED, RULES, U32, Form
 from lab.ptx.shapes import STRUCTS, C
+from lab.ptx.waiting import polls, spinning_sites
 
+_AFTER_SM_80 = ("wgmma", "tcgen05", "tensormap", "mapa", "getctarank", "setmaxnreg")
+_OF_CLUSTERS_AND_TMA = {"bulk", "cluster", "shared::cluster", "proxy"}
 _MOST_INSTRUCTIONS = 1 << 20  # What a stamp in engine/order.h can name.
 
 
@@ -59,6 +62,8 @@ def translate(ptx: str, symbol: str) -> Kernel:
         spans.append(range(start, len(out.ops)))
         code_of[block.sites.start : block.sites.stop] = n
     code_of[-1] = -1  # The end of the kernel is no instruction.
+    for site in spinning_sites(out, blocks):
+        out.algebras[site] |= C.SPINS
     hoisted, spans = hoist(out, spans)
     places = allocate(out, blocks, spans, hoisted)
     lists: list[int] = [0]
@@ -66,7 +71,7 @@ def translate(ptx: str, symbol: str) -> Kernel:
     codes = _packed_codes(out, blocks, spans, places.offsets, lists)
     constants = [(bits, places.offsets[at], wide) for (bits, wide), at in out.constants.items()]
     addresses = {name: places.offsets[at] for name, at in out.addresses.items()}
-    arrays = ops, codes, np.array(lists, np.int32), np.array(out.algebras, np.uint8), code_of
+    arrays = ops, codes, np.array(lists, np.int32), np.array(out.algebras, np.uint32), code_of
     return Kernel(flat, *arrays, constants, addresses, places, out.ordering, refusals, len(hoisted.ops))
 
 
@@ -110,6 +115,8 @@ def _apply_rule(out: Emitter, instruction: Instruction) -> None:
         raise Unsupported(f"a {form.opcode}")
     if instruction.guard and (is_meeting(instruction) or is_barrier(instruction)):
         raise Unsupported(f"a predicated '{instruction}'")
+    if form.opcode in _AFTER_SM_80 or _OF_CLUSTERS_AND_TMA.intersection(instruction.modifiers):
+        raise Unsupported(f"the instruction '{instruction}'{NEWER}")
     on_floats = form.types and form.types[-1].kind == "f" and form.opcode in FLOAT_RULES
     emit = (FLOAT_RULES if on_floats else RULES).get(form.opcode) or form.refuse()
     emit(form, out)
@@ -128,19 +135,25 @@ def _fold_move(out: Emitter, start: int) -> None:
 
 def _packed_ops(out: Emitter, ops: list[Op], places: Places, lists: list[int]) -> np.ndarray:
     rows, at = [], places.offsets
+    tables: dict[tuple[int, ...], int] = {}
     for op in ops:
+        if op.table and op.table not in tables:
+            tables[op.table] = len(lists)
+            lists += op.table
         handler = out.handlers[op.name]
         run = handler.run_on_all if op.to in places.passing and not op.guard else handler.run
         sources = [at[register] for register in (*op.sources, ZERO, ZERO, ZERO, ZERO)[:4]]
         flags = op.flow, op.kind, op.items, op.space, op.block_scope, op.returns
-        rows.append((run, op.value, at[op.to], sources, at[op.guard], op.site, len(lists), *flags))
+        rows.append(
+            (run, tables.get(op.table, op.value), at[op.to], sources, at[op.guard], op.site, len(lists), *flags)
+        )
         lists += [at[register] for register in (*op.results, *op.inputs)]
     return np.array(rows, STRUCTS["Op"])
 
 
 def _packed_codes(out: Emitter, blocks: list[Block], spans: list[range], at: list[int], lists: list[int]) -> np.ndarray:
     instructions = out.flat.instructions
-    polling = [n for n, block in enumerate(blocks) if any(_polls(out, instructions[site]) for site in block.loop)]
+    polling = [n for n, block in enumerate(blocks) if any(polls(out, instructions[site]) for site in block.loop)]
     loop_at = {blocks[n].successors[0]: 1 + position for position, n in enumerate(polling)}
     rows = []
     for block, span in zip(blocks, spans, strict=True):
@@ -159,17 +172,10 @@ def _packed_codes(out: Emitter, blocks: list[Block], spans: list[range], at: lis
 def _waiting(instructions: list[Instruction], ops: list[Op]) -> tuple[int, list[Register]]:
     """Whom a block waits for, and the registers that say so."""
     first = instructions[0] if instructions else Instruction("")
-    if not (is_meeting(first) or is_barrier(first)) or any(op.name == "stop" for op in ops):
+    if not (is_meeting(first) or is_barrier(first)) or ops[0].name == "stop":
         return C.NOBODY, [ZERO] * 3
     if is_meeting(first):
-        members = next(op for op in ops if op.flow != C.COMPUTES).sources[-1]
+        members = next(op for op in ops if op.flow in (C.USES, C.SHUFFLES, C.POOLS)).sources[-1]
         return C.SYNCWARP if first.opcode == "bar" else C.LANES, [members, ZERO, ZERO]
     aligned = first.opcode == "bar" or "aligned" in first.modifiers
     return C.ALIGNED_BARRIER if aligned else C.BARRIER, [*ops[0].sources, ZERO][:3]
-
-
-def _polls(out: Emitter, instruction: Instruction) -> bool:
-    """Whether a loop around this instruction may be waiting for another thread."""
-    if instruction.opcode == "atom":
-        return any(map(out.is_read, names_in(instruction.operands[0])))
-    return instruction.opcode == "ld" and bool({"volatile", "acquire", "relaxed"}.intersection(instruction.modifiers))

@@ -16,8 +16,9 @@ from lab.devices import choose, kind_of
 from lab.errors import UsageError
 from lab.model.experiment import Point, values_of
 from lab.model.family import Batch
+from lab.model.platform import Gpu
 from lab.model.results import Status
-from lab.runner import catalog
+from lab.runner import catalog, supply
 from lab.runner.session import Listener, Tested, executor_for, studies_of
 from lab.runner.targets import Selection, Study, Target
 from lab.support import cache
@@ -39,6 +40,7 @@ class _Question:
     examples: int
     fixed: Point
     timeout: float
+    gpu: Gpu
     folder: Path
     answered: bool = False
 
@@ -49,6 +51,7 @@ def check_targets(
     devices: Sequence[str],
     examples: int,
     timeout: float,
+    arch: int | None,
     listener: Listener,
 ) -> list[Tested]:
     """Without named devices, each variant gets the best one that can run it."""
@@ -76,13 +79,16 @@ def check_targets(
         return Job(_ask, question, functools.partial(receive, question), blame, *where)
 
     with executor_for(targets, chosen) as executor, tempfile.TemporaryDirectory() as scratch:
+        gpu = Gpu.typical(arch or Gpu.arch)
+        if arch:
+            executor.call(supply.vet_arch, arch)
         questions: dict[object, _Question] = {}
         for study in studies_of(targets, selection, executor):
             fixed = _fixed_axes(study, selection)
             variants = study.experiment.variants if selection.variants else study.family.variants
             for device, variant in itertools.product(first, variants):
                 key = study.origin, study.family.name, variant, device
-                questions[key] = _Question(*key, examples, fixed, timeout, Path(tempfile.mkdtemp(dir=scratch)))
+                questions[key] = _Question(*key, examples, fixed, timeout, gpu, Path(tempfile.mkdtemp(dir=scratch)))
         executor.run(map(job, questions.values()), width=2)
         executor.run(map(job, retries), width=2)
     return outcomes
@@ -123,7 +129,9 @@ def _ask(question: _Question, watch: Watch) -> Iterator[_Answer]:
             yield
 
     family = catalog.family_in(question.origin, question.family)
-    finding = check_variant(family, question.variant, question.device, question.examples, question.fixed, around=around)
+    finding = check_variant(
+        family, question.variant, question.device, question.examples, question.fixed, question.gpu, around
+    )
     if finding.example:
         _save(finding.example, question.folder)
     passed = f"{finding.examples} examples. " if finding.status == "ok" else ""

@@ -16,6 +16,7 @@ from lab.formats import packs
 from lab.formats.packs import Manifest, PackedBinary, PackedCase, PackedData, PackedProblem, PackedProgram, PackedStudy
 from lab.measure.judge import judged
 from lab.model.buffers import Data
+from lab.model.numbers import type_name
 from lab.model.platform import Gpu
 from lab.model.problem import Problem
 from lab.model.program import Program
@@ -58,10 +59,11 @@ class _Parcel:
         outputs = {
             name: packs.PackedOutput(
                 o.shape,
-                o.dtype.str,
+                type_name(o.dtype),
                 o.tolerance,
                 self.data(o.expected),
                 None if o.allowance is None else self.array(o.allowance),
+                o.by_element,
             )
             for name, o in problem.outputs.items()
             if o.expected
@@ -74,7 +76,7 @@ class _Parcel:
             contents = {"cubin": binary.cubin, "sass": binary.sass.encode(), "ptx": (binary.ptx or "").encode()}
             self.files |= {f"code/{key}.{suffix}": data for suffix, data in contents.items() if data}
         storages = [
-            packs.PackedStorage(s.name, s.shape, s.dtype.str, s.role, self.data(s.data) if s.data else None)
+            packs.PackedStorage(s.name, s.shape, type_name(s.dtype), s.role, self.data(s.data) if s.data else None)
             for s in program.storages.values()
         ]
         fields = {name: getattr(program, name) for name in PackedProgram.__struct_fields__}

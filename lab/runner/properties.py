@@ -78,10 +78,11 @@ def check_variant(
     device: str,
     examples: int,
     fixed: Point | None = None,
+    gpu: Gpu | None = None,
     around: Callable[[Example], Any] = lambda example: contextlib.nullcontext(),
 ) -> Finding:
     """Seeded, so that a failure comes back. `around` gives a context for each example."""
-    finding, fixed, runner, on_gpu = Finding(), fixed or {}, device_named(device, Gpu()), kind_of(device).on_gpu
+    finding, fixed, runner, on_gpu = Finding(), fixed or {}, device_named(device, gpu or Gpu()), kind_of(device).on_gpu
     block_dim, attempts, skips, doubts = int(fixed.get("block_dim", 0)) or None, 0, [], []
     others = OtherInputs(
         family,

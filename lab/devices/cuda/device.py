@@ -18,6 +18,7 @@ from lab.devices.cuda.clocks import Clocks
 from lab.devices.cuda.stream import Stopwatch, Stream, Work
 from lab.errors import Fault, Unsupported, UsageError
 from lab.model.buffers import Storage
+from lab.model.numbers import type_named
 from lab.model.platform import Gpu
 from lab.model.program import CallOp, CopyOp, FillOp, KernelOp, Leaf, Program, View, leaves, runs_on
 from lab.model.results import Hardware
@@ -41,7 +42,7 @@ class Cuda(Device):
         self.clocks = Clocks(self.gpu.pci_bus_id)
         self.pool: dict[str, Any] = {}
         self.warp_stream: Any = None
-        self.function = functools.cache(self.stream.function)
+        self.module = functools.cache(driver.moduleLoadData)
 
     def _make_current(self) -> None:
         self.gpu.use()
@@ -113,6 +114,10 @@ class _OnGpu(Loaded):
         self.device, self.stream = device, device.stream
         self.pointers = {name: device.allocate(s.key, s.nbytes) for name, s in program.storages.items()}
         self.addresses = {name: pointer.ptr for name, pointer in self.pointers.items()}
+        # A plan that fills variables has modules of its own, since plans take turns while they are timed.
+        has_symbols = any(getattr(op, "symbols", ()) for op in leaves(program.ops))
+        self.module = functools.cache(driver.moduleLoadData) if has_symbols else device.module
+        self.setting_up: list[Work] = []
         self.work = {id(op): self._bind(op) for op in leaves(program.ops)}
 
     def further_trials(self) -> Sequence[str]:
@@ -142,10 +147,7 @@ class _OnGpu(Loaded):
 
     def _bind(self, op: Leaf) -> Work:
         if isinstance(op, KernelOp):
-            binary = self.program.binaries[op.code]
-            function = self.device.function(binary.cubin, binary.symbol, op.shared_bytes)
-            parameters = [parameter.bound(self.addresses) for parameter in op.parameters]
-            return self.stream.kernel(function, op.grid, op.block, op.shared_bytes, parameters)
+            return self._bind_kernel(op)
         if isinstance(op, FillOp):
             return self.stream.fill(self.addresses[op.storage] + op.offset, op.nbytes, op.pattern)
         if isinstance(op, CopyOp):
@@ -153,9 +155,29 @@ class _OnGpu(Loaded):
             return self.stream.copy(self.addresses[op.storage] + op.offset, origin, op.nbytes)
         return self._bind_call(op)
 
+    def _bind_kernel(self, op: KernelOp) -> Work:
+        binary = self.program.binaries[op.code]
+        module = self.module(binary.cubin)
+        function = self.stream.function(module, binary.symbol, op.shared_bytes)
+        parameters = [parameter.bound(self.addresses) for parameter in op.parameters]
+        work = [self.stream.kernel(function, op.grid, op.block_shape, op.shared_bytes, parameters)]
+        for symbol in op.symbols:
+            variable, origin, home = driver.moduleGetGlobal(module, symbol.name), symbol.origin, symbol.home
+            filling = self.stream.copy(variable, self.addresses[origin.storage] + origin.offset, origin.nbytes)
+            (self.setting_up if self.program.is_set_once(op, symbol) else work).insert(0, filling)
+            if home:
+                work.append(self.stream.copy(self.addresses[home.storage] + home.offset, variable, home.nbytes))
+        return _in_turn(work)
+
+    def run(self) -> None:
+        _in_turn(self.setting_up)()
+        super().run()
+
     def _bind_call(self, op: CallOp) -> Work:
         arrays = [
-            cupy.ndarray(a.shape, a.dtype, self.pointers[a.storage] + a.offset, a.strides) if isinstance(a, View) else a
+            cupy.ndarray(a.shape, type_named(a.dtype), self.pointers[a.storage] + a.offset, a.strides)
+            if isinstance(a, View)
+            else a
             for a in op.args
         ]
 

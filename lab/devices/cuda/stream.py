@@ -27,28 +27,31 @@ class Stream:
         self.stream.use()
         runtime.free(0)  # Creates the context that the driver calls need.
         self.helpers = driver.moduleLoadData(Path(__file__).with_name("helpers.ptx").read_bytes())
+        self.shared_limits: dict[int, int] = {}
         self.patterns: dict[bytes, Any] = {}
 
     def helper(self, name: str, blocks: int, *values: int) -> Work:
         parameters = [value.to_bytes(8, "little") for value in values]
         threads = 256 if name == "fill" else 1
-        return self.kernel(driver.moduleGetFunction(self.helpers, name), (blocks, 1, 1), threads, 0, parameters)
+        return self.kernel(driver.moduleGetFunction(self.helpers, name), (blocks, 1, 1), (threads, 1, 1), 0, parameters)
 
     def kernel(
-        self, function: int, grid: Sequence[int], block: int, shared_bytes: int, parameters: list[bytes]
+        self, function: int, grid: Sequence[int], block: Sequence[int], shared_bytes: int, parameters: list[bytes]
     ) -> Work:
         held = [ctypes.create_string_buffer(data) for data in parameters]
         pointers = (ctypes.c_void_p * len(held))(*map(ctypes.addressof, held))
 
         def launch(_alive: object = held) -> None:
             table = ctypes.addressof(pointers) if held else 0
-            driver.launchKernel(function, *grid, block, 1, 1, shared_bytes, self.stream.ptr, table, 0)
+            driver.launchKernel(function, *grid, *block, shared_bytes, self.stream.ptr, table, 0)
 
         return launch
 
-    def function(self, cubin: bytes, symbol: str, shared_bytes: int) -> int:
-        function = driver.moduleGetFunction(driver.moduleLoadData(cubin), symbol)
-        if shared_bytes:  # Without this, static and dynamic shared memory together stop at 48 KiB.
+    def function(self, module: int, symbol: str, shared_bytes: int) -> int:
+        function = driver.moduleGetFunction(module, symbol)
+        # Without this, static and dynamic shared memory together stop at 48 KiB. Plans share it, so it only grows.
+        if shared_bytes > self.shared_limits.get(function, 0):
+            self.shared_limits[function] = shared_bytes
             driver.funcSetAttribute(function, _MAX_DYNAMIC_SHARED_SIZE, shared_bytes)
         return function
 

@@ -41,13 +41,20 @@ def assemble(name: str, symbol: str, ptx: str, arch: int, options: tuple[str, ..
         shared_bytes=reported(r"(\d+) bytes smem"),
     )
     sizes = [parameter.size for parameter in module.functions[symbol].parameters]
+    return Binary(symbol, key_of(figures, ptx, symbol), ptx, image, sass, sizes, figures)
+
+
+def key_of(figures: Figures, ptx: str, symbol: str) -> str:
+    """The same for a kernel under any name, and on any lines."""
     data = [line for line in ptx.splitlines() if line.startswith((".const", ".global"))]
-    return Binary(symbol, digest(figures.hash, _anonymous(ptx, symbol), data), ptx, image, sass, sizes, figures)
+    return digest(figures.hash, _anonymous(ptx, symbol), data)
 
 
-def inspect_cubin(name: str, path: Path, ptx: str | None) -> Binary:
-    """A cubin that the user built, read back with nvdisasm."""
-    listing = toolkit.run("nvdisasm", path)
+def inspect_cubin(name: str, image: bytes, ptx: str | None) -> Binary:
+    """A cubin that somebody else built, read back with nvdisasm."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(image)
+        listing = toolkit.run("nvdisasm", file.name)
     sections = dict(re.findall(r"^//-{5,} (\S+) +-+$(.*?)(?=^//-{5,} |\Z)", listing, re.MULTILINE | re.DOTALL))
     symbol = find_entry(name, [key.removeprefix(".text.") for key in sections if key.startswith(".text.")])
     entry, sass = re.escape(symbol), _readable(sections[f".text.{symbol}"])
@@ -66,14 +73,13 @@ def inspect_cubin(name: str, path: Path, ptx: str | None) -> Binary:
     figures = _figures(
         name,
         sass,
-        arch=int(re.findall(r"\.target\s+sm_(\d+)", listing)[0]),
+        arch=int(re.findall(r"(?:\.target\s+sm_|EF_CUDA_SM)(\d+)", listing)[0]),
         ptx_instructions=sum(len(f.instructions) for f in parse(ptx).reachable(symbol)) if ptx else None,
         registers=attribute("EIATTR_REGCOUNT"),
         stack_bytes=attribute("EIATTR_MIN_STACK_SIZE"),
         spill_bytes=None,
         shared_bytes=sum(map(int, re.findall(r"\.zero\s+(\d+)", sections.get(f".nv.shared.{symbol}", "")))),
     )
-    image = path.read_bytes()
     return Binary(symbol, digest(image, ptx, symbol), ptx, image, sass, [sizes[i] for i in sorted(sizes)], figures)
 
 

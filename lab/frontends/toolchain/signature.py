@@ -18,6 +18,7 @@ _TYPES = {
     "unsigned long": "uint64",
     "long long": "int64",
     "unsigned long long": "uint64",
+    "__nv_bfloat16": "bfloat16",
 }
 _POINTER = 64
 _TABLE = "kernel_lab_signature"
@@ -30,6 +31,7 @@ def with_signature(source: str, entry: str) -> str:
     )
     return f"""{source}
 struct __half;
+struct __nv_bfloat16;
 namespace kernel_lab {{
 template <class T> struct number {{ static const int is = 0; }};
 template <class T> struct number<const T> : number<T> {{}};

@@ -37,10 +37,14 @@ def headers() -> list[Path]:
     ]
 
 
+def program(tool: str) -> Path:
+    """Where `nvcc`, `ptxas` or `nvdisasm` is."""
+    return _installed("nvidia-cuda-nvdisasm" if tool == "nvdisasm" else "nvidia-cuda-nvcc", f"bin/{tool}")
+
+
 def run(tool: str, *arguments: object) -> str:
     """Everything that `ptxas` or `nvdisasm` prints."""
-    program = _installed({"ptxas": "nvidia-cuda-nvcc", "nvdisasm": "nvidia-cuda-nvdisasm"}[tool], f"bin/{tool}")
-    done = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, check=False)
+    done = subprocess.run([program(tool), *map(str, arguments)], capture_output=True, text=True, check=False)
     if done.returncode:
         raise Fault(f"{tool} failed: {done.stderr.strip()}")
     return done.stdout + done.stderr
@@ -81,8 +85,6 @@ def compile_cuda(source: str, filename: str, entry: str, options: Sequence[str])
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).strip()
-            if "open source file" in log:
-                log += " Add its folder to `include`. NVRTC has no host headers: use <cuda/std/cstdint> and the like."
             raise Fault(f"NVRTC cannot compile '{entry}': {log}")
         _, symbol = nvrtc.nvrtcGetLoweredName(program, entry.encode())
         return text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol.decode()

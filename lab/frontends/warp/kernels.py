@@ -16,7 +16,7 @@ import warp as wp
 from warp._src import context
 
 from lab.errors import Fault, Unsupported, UsageError
-from lab.frontends.base import Lowered, block_of, dim_of
+from lab.frontends.base import Lowered, dim_of, shape_of
 from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import assemble
 from lab.frontends.toolchain.headers import headers_of, read_source
@@ -40,7 +40,9 @@ _COOPERATION = re.compile(r"\b(tile|untile|tile_\w+|block_dim)\s*\(|WP_TILE_|__s
 def lower(step: Launch, plan: Plan) -> Lowered:
     """Compile the kernel, and give it the grid and parameters that `wp.launch` would."""
     own, on_host = isolate(step.kernel, step.args), plan.platform.on_host
-    dim, block = dim_of(step), block_of(step, plan)
+    dim, (block, *further) = dim_of(step), shape_of(step, plan)
+    if further != [1, 1] or step.symbols:
+        raise Fault(f"Kernel '{own.name}' is Warp's, so its blocks have one axis, and it takes no `symbols`.")
     if on_host and step.any_block:
         block = 1
     if step.tiled:
@@ -54,7 +56,7 @@ def lower(step: Launch, plan: Plan) -> Lowered:
         code, shared_bytes = for_gpu(own, compiled_for, plan.platform.gpu.arch)
         grid = arguments.grid(own.kernel, max(math.prod(dim), 1), block, step.max_blocks)
     parameters = arguments.pack_arguments(own.kernel, own.name, dim, step.args)
-    return Lowered(own.name, code, grid, block, shared_bytes, parameters, own.lines)
+    return Lowered(own.name, code, grid, (block, 1, 1), shared_bytes, parameters, own.lines)
 
 
 @dataclass(frozen=True, eq=False)

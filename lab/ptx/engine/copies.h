@@ -23,13 +23,24 @@ inline void copy_async(Warp& warp, const Op& op) {
     visit(warp, op, warp.lanes, op.items, staged, [&](const Access& access) {
         FOR_LANES(lane, access.lanes) {
             copy(access.bytes + access.offset[lane], staged + lane * op.items, op.items);
-            warp.flights.push({&op, lane, u32(access.offset[lane]), op.items, warp.groups[lane]});
+            warp.flights.push({&op, warp.at<u64>(op.from[1])[lane], lane, u32(access.offset[lane]), op.items,
+                               min<u32>(wanted[lane], op.items), warp.groups[lane]});
         }
     });
 }
 
 inline void commit_copies(Warp& warp, const Op&) {
     FOR_LANES(lane, warp.lanes) warp.groups[lane]++;
+}
+
+// A copy may read its source at any time until it is waited for.
+inline void vet_source(Warp& warp, const Flight& flight) {
+    u32 slot = flight.source >> SLOT_BITS;
+    if (!flight.wanted || warp.block->log->stopped || !warp.launch().regions[slot].written) return;
+    Finding found = warp.finding(SOURCE_CHANGED, flight.op->site, flight.lane);
+    found.slot = slot, found.offset = flight.source - slot_address(slot);
+    if (!equal(warp.launch().regions[slot].bytes + found.offset, warp.block->shared + flight.offset, flight.wanted))
+        warp.block->log->add(found);
 }
 
 // All but the newest `value` committed groups land.
@@ -41,6 +52,7 @@ inline void await_copies(Warp& warp, const Op& op) {
             warp.flights[kept++] = flight;
             continue;
         }
+        vet_source(warp, flight);
         access.op = flight.op, access.size = flight.size, access.lanes = 1u << flight.lane;
         access.offset[flight.lane] = flight.offset;
         TELL(*warp.block, accessed(access));

@@ -5,6 +5,7 @@
 #include "counts.h"
 #include "races.h"
 #include "schedule.h"
+#include "tensor.h"
 #include "values.h"
 
 // One launch, with its observers.
@@ -40,6 +41,7 @@ Handlers::Entry* handlers() {
     define_copies(ops);
     define_collectives(ops);
     define_control(ops);
+    define_tensor_ops(ops);
     ops.add(nullptr, nullptr, nullptr);
     return ops.entries.items;
 }

@@ -11,23 +11,25 @@ struct Stamp {
     explicit operator bool() const { return time; }
 };
 
-// What a thread knew at one moment: all of its own before `time`, all of its warp and its block before their floors,
-// each lane of its warp before a time in `row`, and what it had acquired.
+// What some `lanes` of a warp knew at one moment: all of their own before `time`, all of its warp and its block before
+// their floors, each lane of its warp before a time in `row`, and what it had acquired.
 struct Knowledge {
-    u32 time, warp_floor, block_floor, row, serial, thread;
+    u32 time, warp_floor, block_floor, row, serial, warp, lanes;
     u32 parents[2];
 };
 
+// Fences come in two scopes: 0 for any, and 1 for those that other blocks can see. `fenced` is what the threads had
+// fenced before they met, which an atomic by any of them then passes on.
 struct BlockOrder {
-    u32 start, turn, floor, acquired;
+    u32 start, turn, floor, acquired, fenced[2];
     u32 gathered[16];
 };
 
-// `near` is as of a lane's last fence and `far` as of its last that other blocks can see.
+// `known` is as of the lane's last fence in each scope.
 struct LaneOrder {
-    u32 acquired, last_acquired[2];
+    u32 acquired, last_acquired[2], fenced[2];
     u64 last_released;
-    Knowledge near, far;
+    Knowledge known[2];
 };
 
 struct Row {
@@ -35,7 +37,7 @@ struct Row {
 };
 
 struct WarpOrder {
-    u32 floor, just_fenced;
+    u32 floor, untold_warp, untold_block;  // The lanes whose last fence has not been pooled with the others'.
     bool has_rows, has_lanes;
     Row rows[32];
     LaneOrder lanes[32];
@@ -98,7 +100,7 @@ class Order {
         WarpOrder& own = warps.grown_to(warp.id);
         if (own.has_rows) fill(own.rows, 0, sizeof own.rows);
         if (own.has_lanes) fill(own.lanes, 0, sizeof own.lanes);
-        own.floor = own.just_fenced = own.has_rows = own.has_lanes = 0;
+        own.floor = own.untold_warp = own.untold_block = own.has_rows = own.has_lanes = 0;
     }
 
     // Whether the floors show that an access of this launch came before all that the warp does next.
@@ -129,7 +131,10 @@ class Order {
             for (Warp* warp : block.waves[n].warps) {
                 if (!warp || !of(*warp).has_lanes) continue;
                 own.acquired = join(own.acquired, acquired_by(*warp, ALL_LANES));
-                for (LaneOrder& lane : of(*warp).lanes) lane.acquired = 0;
+                for (u32 far = 0; far < 2; far++)
+                    own.fenced[far] = pooled_fences(*warp, of(*warp).untold_block, far, own.fenced[far]);
+                for (LaneOrder& lane : of(*warp).lanes) lane.acquired = 0, lane.last_released = 0;
+                of(*warp).untold_warp = of(*warp).untold_block = 0;
             }
     }
 
@@ -139,6 +144,12 @@ class Order {
         if (own.has_lanes) {
             u32 pooled = acquired_by(warp, members);
             FOR_LANES(lane, members) own.lanes[lane].acquired = pooled;
+            for (u32 far = 0; far < 2 && own.untold_warp & members; far++) {
+                u32 fenced =
+                    pooled_fences(warp, own.untold_warp & members, far, own.lanes[first_of(members)].fenced[far]);
+                FOR_LANES(lane, members) own.lanes[lane].fenced[far] = fenced, own.lanes[lane].last_released = 0;
+            }
+            own.untold_warp &= warp.launched & ~members ? ALL_LANES : 0;
         }
         if (!(warp.launched & ~members)) {
             own.floor = clock;
@@ -180,12 +191,13 @@ class Order {
     void fenced(Warp& warp, bool block_scope) {
         WarpOrder& own = of(warp);
         own.has_lanes = true;
-        own.just_fenced |= warp.lanes;
+        own.untold_warp |= warp.lanes;
+        own.untold_block |= warp.lanes;
         clock++;
         FOR_LANES(lane, warp.lanes) {
             LaneOrder& state = own.lanes[lane];
-            state.near = knowledge(warp, lane, clock);
-            state.far = block_scope ? state.far : state.near;
+            state.known[0] = knowledge(warp, lane, clock);
+            if (!block_scope) state.known[1] = state.known[0];
             state.last_released = 0;
         }
     }
@@ -195,7 +207,8 @@ class Order {
     void synchronise(const Access& access, u32 lane) {
         WarpOrder& own = of(*access.warp);
         LaneOrder& state = own.lanes[lane];
-        if (!released.size && !state.near.time) return;
+        const BlockOrder& block = of(*access.warp->block);
+        if (!released.size && !own.has_lanes && !block.fenced[0]) return;
         u64 place = u64(access.slot) << SLOT_BITS | access.offset[lane];
         u64 keys[2] = {(place * 0xD6E8FEB86659FD93 + access.warp->block->serial) | 1ull << 63, place};
         for (u32 far = 0; far <= (access.space == GLOBAL && !access.op->block_scope); far++) {
@@ -204,13 +217,12 @@ class Order {
                 state.acquired = join(state.acquired, state.last_acquired[far] = chain);
                 own.has_lanes = true;
             }
-            const Knowledge& known = far ? state.far : state.near;
-            if (access.kind == UPDATE && known.time && state.last_released != place)
-                released[keys[far]] = node(known, chain);
-            else if (access.writes() && access.kind != UPDATE && (known.time || chain))
-                released[keys[far]] = known.time ? node(known, 0) : 0;
+            if (!access.writes() || (access.kind == UPDATE && state.last_released == place)) continue;
+            u32 head = join(join(state.fenced[far], block.fenced[far]), access.kind == UPDATE ? chain : 0);
+            if (state.known[far].time) head = node(state.known[far], head);
+            if (head != chain) released[keys[far]] = head;
         }
-        if (access.writes()) state.last_released = place;
+        if (access.writes()) state.last_released = place, own.has_lanes = true;
     }
 
   private:
@@ -230,7 +242,8 @@ class Order {
                 block.floor,
                 row,
                 warp.block->serial,
-                warp.first + lane,
+                warp.first / 32,
+                1u << lane,
                 {own.lanes[lane].acquired, block.acquired}};
     }
 
@@ -240,6 +253,23 @@ class Order {
     }
 
     u32 join(u32 a, u32 b) { return !a || a == b ? b : !b ? a : node({.parents = {a, b}}, 0); }
+
+    // Adds to a chain what some lanes knew at their last fences, in a node for each fence.
+    u32 pooled_fences(const Warp& warp, u32 lanes, u32 far, u32 chain) {
+        const LaneOrder* states = of(warp).lanes;
+        while (lanes) {
+            Knowledge known = states[first_of(lanes)].known[far];
+            FOR_LANES(lane, lanes) {
+                const Knowledge& other = states[lane].known[far];
+                if (other.time != known.time) continue;
+                known.lanes |= 1u << lane;
+                known.parents[0] = join(known.parents[0], other.parents[0]);
+            }
+            lanes &= ~known.lanes;
+            if (known.time) chain = node(known, chain);
+        }
+        return chain;
+    }
 
     u32 acquired_by(const Warp& warp, u32 lanes) {
         u32 pooled = 0, previous = 0;
@@ -258,9 +288,10 @@ class Order {
         const Reached& block = reached.grown_to(turn_at(stamp.time).serial);
         for (u32 at = block.walk == walk ? block.first : 0; at; at = nodes[at].next_of_block) {
             const Knowledge& known = nodes[at].known;
-            u32 covered = stamp.thread == known.thread ? known.time : known.block_floor;
-            if (stamp.thread / 32 == known.thread / 32)
-                covered = max(covered, max(known.warp_floor, rows[known.row].times[stamp.thread % 32]));
+            u32 covered = known.block_floor, lane = stamp.thread % 32;
+            if (stamp.thread / 32 == known.warp)
+                covered = known.lanes >> lane & 1 ? known.time
+                                                  : max(covered, max(known.warp_floor, rows[known.row].times[lane]));
             if (stamp.time < covered) return true;
         }
         return false;

@@ -54,8 +54,6 @@ class Races : public Observer {
         shadow = next.space == SHARED ? &shared[warp.block->id] : &buffers[next.slot];
         now = {.site = next.op->site, .in_flight = next.kind == ASYNC, .time = order.clock};
         turn = order.of(*warp.block).turn, floor = order.of(*warp.block).floor, warp_floor = order.of(warp).floor;
-        u32& just_fenced = order.of(warp).just_fenced;
-        u32 signals = next.kind == VOLATILE_WRITE ? next.lanes & just_fenced : 0;
         if (order.clock > ~0u - 1024 || !shadow->prepare(next.size)) return give_up();
         if (next.kind == LANDED) {
             for_cells(next.lanes, [&] { land(); });
@@ -63,13 +61,11 @@ class Races : public Observer {
             if (!shadow->use(READS)) return give_up();
             for_cells(next.lanes, [&] { read(); });
         } else if (next.kind == POLL || next.kind == SIGNAL || next.kind == UPDATE) {
-            if (next.kind == POLL)
-                just_fenced &= ~next.lanes;  // What it stores next may depend on this, and so be data.
             atomically(next.lanes);
         } else {
-            for_cells(next.lanes & ~signals, [&] { write(); });
-            just_fenced &= ~next.lanes | signals;
-            if (signals) atomically(signals);
+            for_cells(next.lanes, [&] { write(); });
+            if (next.kind == VOLATILE_WRITE && launch->ordering == ANY)
+                FOR_LANES(each, next.lanes) order.synchronise(next, each);
         }
     }
 
@@ -155,35 +151,62 @@ class Races : public Observer {
         remember(READS);
     }
 
-    // A write is `marked` if the place had just been read, since a repeat of it could then overtake that read.
+    bool is(u32 flag, Stamp stamp) const { return launch->algebras[stamp.site] & flag; }
+
+    // A volatile store is a flag to whoever spins on it, and only their order matters.
+    __attribute__((noinline)) void must_follow_waiting() {
+        for (u32 set = WAITS; set <= UPDATES; set++) {
+            auto races = [&](Stamp stamp) { return !ordered(stamp) && !(is(VOLATILE, now) && is(SPINS, stamp)); };
+            if (Stamp other = find(set, races))
+                report(RACE, other);
+            else if (Stamp waiter = unordered(set))
+                report(STEERING_ORDER, waiter);
+        }
+    }
+
+    // Whether this thread has spun on a flag that it now sets in its turn.
+    bool takes_its_turn(Stamp rival) {
+        return is(VOLATILE, now) && is(VOLATILE, rival) &&
+               find(WAITS, [&](Stamp stamp) { return stamp.time >= rival.time && ordered(stamp); });
+    }
+
+    // A write is `marked` if the place had just been read or written, since a repeat of it could overtake that.
     __attribute__((always_inline)) void write() {
         Stamp& last = shadow->writes[cell];
         Stamp rival = !ordered(last) ? last : shadow->has(REPEATS) ? unordered(REPEATS) : Stamp{};
-        if (rival && repeats(rival, last.marked)) return;
-        must_follow(READS), must_follow(POLLS), must_follow(UPDATES);
-        last = now;
-        if (!shadow->used) return;
+        if (rival && !takes_its_turn(rival) && repeats(rival, last.marked)) return;
+        must_follow(READS), must_follow(POLLS);
+        if (shadow->has(WAITS) || shadow->has(UPDATES)) must_follow_waiting();
         u32 recent = access->space == SHARED ? max(floor, shadow->since) : shadow->since;
-        for (u32 set = 0; set < SETS; set++) {
-            if (!shadow->has(set)) continue;
+        if (last.time >= recent && !stores_what_is_there() && shadow->use(FORMERS))
+            shadow->sets[FORMERS][cell].stamps[0] = last;
+        last = now;
+        FOR_LANES(set, shadow->used) {
             Pair& pair = shadow->sets[set][cell];
-            if (set <= POLLS) last.marked |= max<u32>(pair.stamps[0].time, pair.stamps[1].time) >= recent;
+            if (set <= FORMERS) last.marked |= max<u32>(pair.stamps[0].time, pair.stamps[1].time) >= recent;
             if (pair.stamps[1].marked) crowds.drop(key(set), [](Stamp) { return true; }), pair.stamps[1].marked = false;
             if (set == REPEATS && pair.stamps[0]) pair = {};
         }
     }
 
-    // Deals with a write that is not ordered after another. True if it stores the same value.
-    __attribute__((noinline)) bool repeats(Stamp rival, bool follows_read) {
+    // Memory does not yet hold what earlier lanes of this instruction store.
+    bool stores_what_is_there() const {
         u64 within = (cell << shadow->shift) - access->offset[lane];
         const u8* held = access->bytes + access->offset[lane];
-        FOR_LANES(earlier, access->lanes & ((1u << lane) - 1))
-            if (access->offset[earlier] == access->offset[lane]) held = access->values + earlier * access->size;
-        bool same = equal(held + within, access->values + lane * access->size + within, 1 << shadow->shift);
+        Stamp last = shadow->writes[cell];
+        if (last.site == now.site && last.thread != now.thread)
+            FOR_LANES(earlier, access->lanes & ((1u << lane) - 1))
+                if (access->offset[earlier] == access->offset[lane]) held = access->values + earlier * access->size;
+        return equal(held + within, access->values + lane * access->size + within, 1 << shadow->shift);
+    }
+
+    // Deals with a write that is not ordered after another. True if it stores the same value.
+    __attribute__((noinline)) bool repeats(Stamp rival, bool is_marked) {
+        bool same = stores_what_is_there();
         report(same && rival.in_flight == now.in_flight ? SAME_VALUE : RACE, rival);
         if (!same || !shadow->use(REPEATS)) return false;
-        if (follows_read) must_follow(READS), must_follow(POLLS);
-        must_follow(UPDATES);
+        if (is_marked) must_follow(READS), must_follow(POLLS), must_follow(FORMERS);
+        must_follow_waiting();
         remember(REPEATS);
         return true;
     }
@@ -200,31 +223,42 @@ class Races : public Observer {
     }
 
     void atomically(u32 lanes) {
-        bool polls = access->kind == POLL;
+        u32 own = access->kind != POLL ? UPDATES : is(SPINS, now) ? WAITS : POLLS;
         met = ~0u;
-        if (!shadow->use(polls ? POLLS : UPDATES)) return give_up();
+        if (!shadow->use(own)) return give_up();
         for (u32 next : InOrder(*launch, lanes)) {
             if (launch->ordering == ANY) order.synchronise(*access, next);
             for_cells(1u << next, [&] {
-                must_follow_write();
-                if (!polls) must_follow(READS);
+                Stamp last = shadow->writes[cell];
+                if (!is(SPINS, now) || !is(VOLATILE, last))
+                    must_follow_write();
+                else if (!ordered(last))
+                    report(STEERING_ORDER, last);
                 meets(UPDATES);
-                if (!polls) meets(POLLS);
-                remember(polls ? POLLS : UPDATES);
+                if (own == UPDATES) must_follow(READS), meets(POLLS), meets(WAITS);
+                if (own == UPDATES && access->op->returns) forget_updates();
+                remember(own);
             });
         }
+    }
+
+    // An atomic whose result is used has seen all those before it, so whatever follows it follows them.
+    void forget_updates() {
+        Pair& pair = shadow->sets[UPDATES][cell];
+        if (pair.stamps[1].marked) crowds.drop(key(UPDATES), [](Stamp) { return true; });
+        pair = {};
     }
 
     // Atomics do not race with each other, unless one is atomic only within its block. Their order may still matter.
     // That holds for those that a fence has ordered too, since they could have run the other way round.
     void meets(u32 set) {
         if (!shadow->has(set)) return;
-        u8 own = launch->algebras[now.site];
+        u32 own = launch->algebras[now.site];
         for (Stamp other : shadow->sets[set][cell].stamps) {
             if (other.time < shadow->since || (other.time >= turn && other.thread == now.thread) ||
                 order.settled(other, *access->warp))
                 continue;
-            u8 others = launch->algebras[other.site];
+            u32 others = launch->algebras[other.site];
             if (other.site == met && !((own | others) & BLOCK_SCOPE)) continue;
             met = other.site;
             if ((own | others) & BLOCK_SCOPE && !order.is_in(*access->warp->block, other.time) && !ordered(other))

@@ -3,7 +3,8 @@
 #include "order.h"
 
 // REPEATS are stores of the value that the last write stored, by threads that were not ordered after it.
-enum Set { READS, POLLS, UPDATES, REPEATS, SETS };
+// FORMERS are the writes of other values that it replaced. WAITS are loads that spin, and POLLS other volatile ones.
+enum Set { READS, POLLS, FORMERS, WAITS, UPDATES, REPEATS, SETS };
 
 // Two accesses of a set. If the second is `marked`, more are listed in `Crowds`.
 struct Pair {

@@ -11,12 +11,29 @@ enum Registers { REGISTER_BYTES = 128, ZERO = 0, SINK = 256, FIRST_REGISTER = 51
 
 enum Space { NOWHERE, GLOBAL, CONSTANT, SHARED, LOCAL };
 
-// POLL and SIGNAL are loads and stores that may meet an atomic. A volatile store is a SIGNAL only after a fence.
+// POLL and SIGNAL are loads and stores that may meet an atomic.
 // An ASYNC store is in flight until it has LANDED.
 enum Kind { READ, POLL, WRITE, VOLATILE_WRITE, SIGNAL, UPDATE, ASYNC, LANDED };
 
 // How an undefined operand reaches an op's result. An op that USES its operands acts on them, as on an address.
-enum Flow { COMPUTES, SELECTS, ZERO_DECIDES, ONES_DECIDE, USES, SHUFFLES, POOLS };
+enum Flow {
+    COMPUTES,
+    SELECTS,
+    ZERO_DECIDES,
+    ONES_DECIDE,
+    USES,
+    SHUFFLES,
+    POOLS,
+    MULTIPLIES,
+    REARRANGES,
+    MOVES,
+    LOW_HALF,
+    HIGH_HALF,
+    JOINS
+};
+
+// What the registers of a tensor core's matrix hold.
+enum Elements { HALVES, BFLOATS, TENSOR_FLOATS, FLOATS };
 
 enum Wait { NOBODY, LANES, SYNCWARP, BARRIER, ALIGNED_BARRIER };
 enum Ending { GOES_ON, BRANCHES, SWITCHES };
@@ -24,9 +41,10 @@ enum Ending { GOES_ON, BRANCHES, SWITCHES };
 // How much of the ways in which a kernel orders its threads goes beyond whole warps and whole blocks.
 enum Ordering { WHOLE, PARTS_OF_WARPS, ANY };
 
-// What an atomic site does, in the low bits: those of two sites commute if they are equal and neither flag is set.
-// One that ROUNDS leaves other bits in another order, and one that STEERS returns other values.
-enum Algebra { ROUNDS = 32, STEERS = 64, BLOCK_SCOPE = 128 };
+// What an atomic or volatile site does, in the low bits: two commute if those are equal and no flag is set. One that
+// ROUNDS leaves other bits in another order, and one that STEERS returns other values. One that SPINS waits in a loop
+// for another thread, and so may meet a VOLATILE store, which is then a flag.
+enum Algebra { ROUNDS = 256, STEERS = 512, BLOCK_SCOPE = 1024, VOLATILE = 2048, SPINS = 4096 };
 
 enum Watch { COUNTS = 1, RACES = 2, VALUES = 4 };
 enum Progress { FINISHED, WANTS_BLOCKS, PAUSED, STOPPED };
@@ -35,15 +53,19 @@ enum Finds {
     NO_BUFFER,
     OUT_OF_BOUNDS,
     MISALIGNED,
+    MISALIGNED_ROWS,
+    OTHER_MASK,
     READ_ONLY,
     TRAP,
     REFUSED,
     LEFT_OUT,
+    PART_OF_A_WARP,
     DEADLOCK,
     SPLIT_MEETING,
     ENDLESS,
     RACE,
     IN_FLIGHT,
+    SOURCE_CHANGED,
     SAME_VALUE,
     ORDER,
     STEERING_ORDER,
@@ -156,7 +178,7 @@ struct Launch {
     Op* ops;
     Code* codes;
     u32* lists;
-    u8* algebras;
+    u32* algebras;
     Constant* constants;
     Span* arrays;
     Region* regions;

@@ -111,10 +111,11 @@ struct Wave {
     List<u32> trips;
 };
 
-// A copy to shared memory that has not been waited for.
+// A copy to shared memory that has not been waited for. It read `wanted` bytes at the address `source`.
 struct Flight {
     const Op* op;
-    u32 lane, offset, size, group;
+    u64 source;
+    u32 lane, offset, size, wanted, group;
 };
 
 // `id` numbers the blocks that are resident together, and `serial` all in the order in which they started.

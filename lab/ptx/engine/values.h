@@ -5,14 +5,18 @@
 // Registers, local memory and buffers that nobody wrote are only STALE: the check runs again with other poison.
 #pragma once
 #include "memory.h"
+#include "tensor.h"
 
 class Values : public Observer {
     // A byte of shared or local memory holds DEFINED, NEVER_WRITTEN, or the origin of what was stored in it.
     static constexpr u8 DEFINED = 0, NEVER_WRITTEN = 255;
     // The lanes of a register: undefined ones in the low half of `lanes`, and stale ones in the high half.
+    // Of the undefined ones, the lower or the upper half of the bits may be `sound` all the same.
+    enum Sound : u8 { NEITHER, LOWER, UPPER };
     struct Taint {
         u64 lanes;
         u8 origin;
+        Sound sound;
     };
     struct OfWarp {
         Taint* registers;
@@ -56,6 +60,8 @@ class Values : public Observer {
     }
 
     void computing(Warp& warp, const Op& op) override {
+        if (op.flow == MULTIPLIES) return follow_product(warp, op);
+        if (op.flow == REARRANGES) return follow_halves(warp, op);
         u32 lanes = warp.lanes;
         Taint* registers = warps[warp.id].registers;
         u64 any = registers[op.to / REGISTER_BYTES].lanes | op.guard;
@@ -76,6 +82,14 @@ class Values : public Observer {
             u32 decisive = op.flow == ZERO_DECIDES ? 0 : ~0u;
             u64 decided = both(deciding(warp, op.from[0], decisive) | deciding(warp, op.from[1], decisive));
             a.lanes &= ~decided, b.lanes &= ~decided;
+        } else if (op.flow == MOVES) {
+            return set(warp, op.to, lanes, a);
+        } else if (op.flow == LOW_HALF || op.flow == HIGH_HALF) {
+            if (a.sound == (op.flow == LOW_HALF ? LOWER : UPPER)) a.lanes &= u64(ALL_LANES) << 32;
+        } else if (op.flow == JOINS) {
+            Taint result = merged(a, b, lanes);
+            result.sound = !(a.lanes & lanes) ? LOWER : !(b.lanes & lanes) ? UPPER : NEITHER;
+            return set(warp, op.to, lanes, result);
         } else if (op.flow == SHUFFLES) {
             a = {};
         } else if (op.flow == POOLS) {
@@ -134,6 +148,46 @@ class Values : public Observer {
         return result;
     }
 
+    static Taint of_lane(Taint taint, u32 lane) { return {taint.lanes >> lane & both(1), taint.origin}; }
+    static void include(Taint& all, Taint one, u32 lane) {
+        all = merged({one.lanes << lane, one.origin}, all, ALL_LANES);
+    }
+
+    __attribute__((noinline)) void follow_halves(Warp& warp, const Op& op) {
+        const u32 *listed = warp.listed(op), *table = launch.lists + op.value;
+        for (u32 item = 0; item < op.items; item++, table += 64) {
+            Taint result = {};
+            for (u32 half = 0; half < 64; half++)
+                include(result, of_lane(of(warp, listed[op.items + table[half] / 64]), table[half] % 64 / 2), half / 2);
+            set(warp, listed[item], ALL_LANES, result);
+        }
+    }
+
+    // An element of D depends on its row of A, its column of B, and itself in C.
+    __attribute__((noinline)) void follow_product(Warp& warp, const Op& op) {
+        const Product& product = Product::of(warp, op);
+        Taint rows[32] = {}, columns[32] = {}, elements[256] = {};
+        for (u32 matrix = 1; matrix < 4; matrix++)
+            product.each_register(warp.listed(op), matrix, [&](u32 offset, const u32* positions) {
+                for (u32 n = 0, count = product.elements_per_lane(matrix); of(warp, offset).lanes && n < 32 * count;
+                     n++) {
+                    Taint& reached = matrix == 1   ? rows[positions[n] / product.k]
+                                     : matrix == 2 ? columns[positions[n] % product.n]
+                                                   : elements[positions[n]];
+                    include(reached, of_lane(of(warp, offset), n / count), 0);
+                }
+            });
+        product.each_register(warp.listed(op), 0, [&](u32 offset, const u32* positions) {
+            Taint result = {};
+            for (u32 n = 0, count = product.elements_per_lane(0); n < 32 * count; n++) {
+                Taint sources[] = {rows[positions[n] / product.n], columns[positions[n] % product.n],
+                                   elements[positions[n]]};
+                for (Taint source : sources) include(result, source, n / count);
+            }
+            set(warp, offset, ALL_LANES, result);
+        });
+    }
+
     // The lanes in which a register is defined and has this value.
     u32 deciding(const Warp& warp, u32 offset, u32 value) const {
         u32 equal[32];
@@ -144,6 +198,8 @@ class Values : public Observer {
 
     void set(Warp& warp, u32 offset, u32 lanes, Taint taint) {
         Taint& held = of(warp, offset);
+        if (taint.lanes & lanes)
+            held.sound = held.lanes & ~lanes & ALL_LANES && held.sound != taint.sound ? NEITHER : taint.sound;
         held.lanes = held.lanes & ~both(lanes) | taint.lanes & both(lanes);
         if (taint.lanes & lanes) held.origin = taint.origin, warp.traced = true;
     }
@@ -195,10 +251,14 @@ class Values : public Observer {
         u32 what = access.space == SHARED ? UNWRITTEN : launch.regions[access.slot].must_be_set ? UNSET : STALE;
         for (u32 item = 0; item < items; item++) {
             Taint taint = {};
+            bool lower = size >= 4, upper = lower;
             FOR_LANES(lane, access.lanes) {
                 u8 state = DEFINED;
-                for (u32 byte = 0; byte < size; byte++)
-                    state = max(state, states[access.offset[lane] + item * size + byte]);
+                for (u32 byte = 0; byte < size; byte++) {
+                    u8 own = states[access.offset[lane] + item * size + byte];
+                    state = max(state, own);
+                    (byte < size / 2 ? lower : upper) &= own == DEFINED;
+                }
                 if (state == DEFINED) continue;
                 Finding found = finding_at(what, access, lane);
                 found.offset += item * size;
@@ -209,6 +269,7 @@ class Values : public Observer {
                 }
                 taint = {taint.lanes | 1u << lane, state == NEVER_WRITTEN ? origin_of(found) : state};
             }
+            taint.sound = lower ? LOWER : upper ? UPPER : NEITHER;
             if (listed)
                 set(warp, warp.listed(op)[item], access.lanes, taint);
             else
@@ -221,9 +282,11 @@ class Values : public Observer {
         u32 size = access.size / op.items;
         for (u32 item = 0; item < op.items; item++) {
             Taint taint = of(*access.warp, access.warp->listed(op)[item]);
+            if (size < 4 && taint.sound == LOWER) taint.lanes &= u64(ALL_LANES) << 32;
+            u32 first = taint.sound == LOWER ? size / 2 : 0, last = taint.sound == UPPER && size >= 4 ? size / 2 : size;
             if (access.space != GLOBAL) {
                 FOR_LANES(lane, access.lanes & taint.lanes)
-                    fill(states + access.offset[lane] + item * size, taint.origin, size);
+                    fill(states + access.offset[lane] + item * size + first, taint.origin, last - first);
                 taint.lanes &= u64(ALL_LANES) << 32;
             }
             use(*access.warp, op, taint, access.lanes);

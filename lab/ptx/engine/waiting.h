@@ -33,9 +33,12 @@ inline u64 lanes_met(Block& block, Wave& wave, Path path, u64 present) {
             block.log->stop(finding_on(LEFT_OUT, block, wave, {path.at, u64(outside) << 32 * half}));
         here &= packed(ready);
         met |= u64(here) << 32 * half;
-        while (code.wait == SYNCWARP && here && !block.log->stopped) {
-            u32 group = members[first_of(here)];
-            TELL(block, warp_met(warp, group));
+        while (here && !block.log->stopped) {
+            u32 group = members[first_of(here)], same[32];
+            for (u32 lane = 0; lane < 32; lane++) same[lane] = -u32(members[lane] == group);
+            if (u32 others = group & half_of(path.lanes, half) & ~packed(same))
+                block.log->stop(finding_on(OTHER_MASK, block, wave, {path.at, u64(others) << 32 * half}));
+            if (code.wait == SYNCWARP) TELL(block, warp_met(warp, group));
             here &= ~group;
         }
     }

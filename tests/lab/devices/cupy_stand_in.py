@@ -36,6 +36,7 @@ class StandIn:
         driver = SimpleNamespace(
             moduleLoadData=lambda image: self.ptx_of[image],
             moduleGetFunction=lambda ptx, name: (ptx, name),
+            moduleGetGlobal=self.variable,
             funcSetAttribute=lambda *arguments: None,
             launchKernel=self.launch_kernel,
             CUDADriverError=type("CUDADriverError", (Exception,), {}),
@@ -71,9 +72,14 @@ class StandIn:
             "cupy.cuda": cuda,
         }
 
+    def variable(self, ptx, name):
+        (entry,) = (function.name for function in parse(ptx).functions.values() if function.is_entry)
+        kernel = translate(ptx, entry)
+        return self.memory.variable(kernel, kernel.flat.globals[name]).address
+
     def at(self, address, size):
         region = self.memory.slots[address >> 40]
-        assert 0 <= address - region.address <= region.size - size
+        assert 0 <= address - region.address <= region.bytes.size - size
         return region.bytes[address - region.address :][:size]
 
     def enqueue(self, name, work):
@@ -85,7 +91,7 @@ class StandIn:
         return counted() if self.capturing is None else self.capturing.append(counted)
 
     def launch_kernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, table, extra):
-        assert (by, bz, stream, extra) == (1, 1, 7, 0)
+        assert (stream, extra) == (7, 0)
         ptx, name = function
         sizes = [parameter.size for parameter in parse(ptx).functions[name].parameters]
         values = list(map(ctypes.string_at, (ctypes.c_void_p * len(sizes)).from_address(table), sizes)) if sizes else []

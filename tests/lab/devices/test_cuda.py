@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import lab.devices.cuda
-from lab import Family, Fill, Launch
+from lab import CudaKernel, Family, Fill, Launch
 from lab.build.lower import build
 from lab.devices import choose, passed_over
 from lab.devices.cuda import probe
@@ -187,3 +187,18 @@ def test_a_software_power_cap_counts_as_throttling():
         ),
     )
     assert clocks.read() == (1900, True)
+
+
+def test_constant_data_is_set_before_timing_and_other_variables_for_each_launch(rehearsal):
+    source = """__constant__ float factor; __device__ int launches;
+    __global__ void k(const float* x, float* y) {
+        int i = threadIdx.y * 10 + threadIdx.x; y[i] = factor * x[i] + launches; __syncthreads(); launches = 1; }"""
+    symbols = {"factor": np.float32(2), "launches": np.int32(0)}
+    launch = {"block_dim": (10, 10), "symbols": symbols}
+    loaded, checked = rehearsal.load(
+        double, lambda a: [Launch(CudaKernel(source, "k"), (10, 10), [a.x, a.y], **launch)]
+    )
+    assert checked.complaint == ""
+    rehearsal.log.clear()
+    loaded.execute(loaded.trace[0])
+    assert [name[:4] for name in rehearsal.log] == ["copy", "_Z1k"]

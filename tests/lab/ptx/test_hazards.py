@@ -98,6 +98,32 @@ MISTAKES = {
         "y[g] = x[g]; «|__syncthreads();» __threadfence(); if (!t && atomicAdd(n, 1) == 1) x[512] = y[5] + y[133];",
         r"thread 5 of block 0 writes",
     ),
+    "fences before the barrier": (
+        "__shared__ bool last; y[g] = x[g]; «if (!t)|» __threadfence(); __syncthreads();\n"
+        "if (!t) last = atomicAdd(n, 1) == 1; __syncthreads(); if (last) { x[512 + t] = y[t] + y[128 + t]; *n = 0; }",
+        r"thread 1 of block 0 writes",
+    ),
+    "a fence is no barrier": (
+        "__shared__ volatile float s[128]; s[t] = x[g]; for (int d = 16; d; d /= 2) {"
+        "«__threadfence_block|__syncwarp»();"
+        "if (t % 32 < d) s[t] += s[t + d]; } if (t % 32 == 0) y[g] = s[t];",
+        r"race on .* shared array 's'",
+    ),
+    "the same value after another": (
+        "volatile float* p = y; if (!t) { if (!blockIdx.x) *p = «1|2»; *p = 2; } __syncthreads(); x[g] = *p;",
+        r"race on byte 0 of buffer 'array1'",
+    ),
+    "the source of a copy": (
+        "__shared__ float s[128]; __pipeline_memcpy_async(s + t, x + g, 4); __pipeline_commit(); «x[g] = 0;|»"
+        "__pipeline_wait_prior(0); y[g] = s[t]; x[g] = 0;",
+        r"starts to copy it at test.cu:3, and it is written before the wait",
+    ),
+    "half of a word": (
+        "__shared__ __align__(4) short s[128]; if (t < 127) s[t] = t; __syncthreads(); if (t >= 64) return;"
+        "int w = ((volatile int*)s)[t]; short lo, hi;"
+        'asm("mov.b32 {%0,%1}, %2;" : "=h"(lo), "=h"(hi) : "r"(w)); y[g] = lo + (t < «64|63» ? hi : 0);',
+        r"which nobody wrote",
+    ),
     "a lock": (
         "if (t % 16 == 0) { while (atomicCAS(n, 0, 1)) {} __threadfence(); ((volatile float*)y)[0] += 1;\n"
         "«|__threadfence();» atomicExch(n, 0); }",
@@ -209,6 +235,12 @@ IDIOMS = {
         "y[g] = cg::reduce(tile, 1.f, cg::plus<float>());",
         256 * 64,
     ),
+    "taking turns on a volatile flag": (
+        "",
+        "volatile int* turn = n; if (t % 32 == 0) { while (*turn != g / 32) {} "
+        "y[0] += 1; __threadfence(); *turn = g / 32 + 1; }",
+        8,
+    ),
     "a barrier across the grid": (
         "",
         "x[g] = 2; __syncthreads(); if (!t) { __threadfence(); atomicAdd(n, 1); while (*(volatile int*)n < 2) {} }"
@@ -233,6 +265,8 @@ def test_an_idiom_gives_its_answer_and_no_alarm(name):
         ("atomicAdd(n, t);", False),
         ("atomicAdd(y + g, 1.f);", False),
         ("atomicAdd(y, x[g]);", True),
+        ("atomicInc((unsigned*)n, t);", True),
+        ("if (t % 2) atomicMax(n, -t); else atomicMax((unsigned*)n, t);", True),
         ("y[atomicAdd(n, 1)] = t;", True),
         ("if (t % 2) atomicAdd(n, t); else atomicMax(n, t);", True),
     ],

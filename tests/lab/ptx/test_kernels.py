@@ -170,6 +170,7 @@ def test_cooperative_groups_and_pairs_of_halves():
         ("*(volatile int*)(size_t)out[0] = 1;", r"address 0x0, in no buffer"),
         ('if (t < 32) asm("bar.sync 1;"); else asm("bar.sync 2;");', r"a barrier cannot complete: thread"),
         ("out[t] = __shfl_xor_sync(0xffff, t, 1);", r"thread 16 .* a mask that leaves it out"),
+        ("__syncwarp(t % 32 < 16 ? ~0u : 0xffff0000);", r"thread 16 .* another mask"),
         ("if (t == 7) __trap();", r"thread 7 of block 0 reached a trap"),
     ],
 )

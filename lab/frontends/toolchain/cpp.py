@@ -1,0 +1,133 @@
+"""A `CudaKernel` to a binary, from text or from a file of any of its kinds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from lab.errors import Fault
+from lab.formats.ptx import parse, plain_name
+from lab.frontends.toolchain import nvcc, toolkit
+from lab.frontends.toolchain.binary import assemble, find_entry, inspect_cubin
+from lab.frontends.toolchain.headers import headers_of, read_source
+from lab.frontends.toolchain.lines import Place, lines_within, with_own_lines, with_users_lines
+from lab.frontends.toolchain.signature import split_signature, with_signature
+from lab.frontends.toolchain.sources import count_lines, unit_name
+from lab.model.program import Binary
+from lab.model.steps import CudaKernel
+from lab.support import witness
+from lab.support.cache import cached, digest
+
+_SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".ptx", ".cubin")
+_PTXAS_OPTIONS = ("--maxrregcount", "-maxrregcount", "--fmad", "-fmad", "--Ofast-compile", "-Ofc")
+_UNINITIALISED = re.compile(r"^(?:\.\w+ )?\.const \.align \d+ \.\w+ ([\w$]+)(\[\d+\])?;", re.MULTILINE)
+
+
+@dataclass
+class Compiled:
+    """`lines` are those of each source file. Kernels with the same `module` are from one source and its options."""
+
+    binary: Binary
+    module: str
+    lines: dict[str, int] = field(default_factory=dict)
+    text: str = ""
+
+    def declares(self, name: str) -> bool:
+        """Whether the source has a `__constant__` or `__device__` variable of this name."""
+        return bool(re.search(rf"\b__(constant|device)__\b[^;{{}}()]*\b{re.escape(name)}\b", self.text))
+
+
+def compile_kernel(kernel: CudaKernel, home: Path, arch: int) -> Compiled:
+    """`home` is the file of the variant, where relative paths start."""
+    is_file = isinstance(kernel.source, Path) or (
+        "\n" not in kernel.source and kernel.source.lower().endswith(_SUFFIXES)
+    )
+    path = home.parent / (kernel.source if is_file else f"{re.sub(r'[^A-Za-z0-9_].*', '', kernel.name)}.cu")
+    if is_file and not path.is_file():
+        raise Fault(f"The source of kernel '{kernel.name}' is missing: {path}")
+    if path.suffix.lower() == ".cubin":
+        return _prebuilt(kernel.name, path)
+    text = read_source(path) if is_file else str(kernel.source)
+    folders = [path.parent, *(home.parent / directory for directory in kernel.include)]
+    flagged = map(Path, _values(kernel.options, "-I", "--include-path"))
+    forced = "".join(f'#include "{name}"\n' for name in _values(kernel.options, "-include", "--pre-include"))
+    headers = headers_of(forced + text, [*folders, *flagged, Path.cwd()])
+    all_text = "\n".join([text, *headers.texts.values()])
+    held_at = lines_within(text, read_source(home)) if not is_file and home.is_file() else {}
+
+    def locate(file: str, line: int) -> Place | None:
+        if Path(file).name == path.name:
+            return (home.name, held_at[line]) if line in held_at else (file, line)
+        return (file, line) if Path(file).resolve() in headers.texts or _is_users(file) else None
+
+    def build() -> Binary:
+        if path.suffix.lower() == ".ptx":
+            entries = [name for name, function in parse(text).functions.items() if function.is_entry]
+            return assemble(kernel.name, find_entry(kernel.name, entries), with_own_lines(text, path.name), arch)
+        paths = [f"-I{directory}" for directory in (*folders, *toolkit.headers())]
+        options = [f"--gpu-architecture=compute_{arch}", "--generate-line-info", *paths, *kernel.options]
+        ptx, symbol = _to_ptx(with_signature(text, kernel.name), path.name, kernel.name, options)
+        ptx, types = split_signature(with_users_lines(ptx, locate))
+        ptx = _with_zero_initialisers(ptx, all_text)
+        binary = assemble(kernel.name, symbol, ptx, arch, _for_ptxas(kernel.options))
+        return msgspec.structs.replace(binary, types=types)
+
+    module = digest(text, headers.key, tuple(kernel.options))
+    compilers = toolkit.version(), toolkit.nvrtc_version(), nvcc.version()
+    key = digest(module, kernel.name, arch, compilers, path.name, home.name if held_at else None, held_at)
+    lines = {unit_name(file): count_lines(source) for file, source in ({path: text} | headers.texts).items()}
+    return Compiled(cached("binaries", key if headers.complete else None, Binary, build), module, lines, all_text)
+
+
+def _prebuilt(name: str, path: Path) -> Compiled:
+    witness.note(path)
+    beside, image = path.with_suffix(".ptx"), path.read_bytes()
+    ptx = with_own_lines(read_source(beside), beside.name) if beside.is_file() else None
+    key = digest(image, ptx, name, toolkit.version())
+    return Compiled(cached("binaries", key, Binary, lambda: inspect_cubin(name, image, ptx)), digest(image))
+
+
+def _is_users(file: str) -> bool:
+    return Path(file).is_file() and not witness.is_library(file) and not file.startswith("/usr/")
+
+
+def _to_ptx(source: str, filename: str, entry: str, options: Sequence[str]) -> tuple[str, str]:
+    """NVRTC is quicker, and needs no host compiler. What it cannot compile may be a whole program, for nvcc."""
+    try:
+        return toolkit.compile_cuda(source, filename, entry, options)
+    except Fault as refusal:
+        needs_host = re.search(
+            r"open source file|host functions are not allowed|in JIT mode|unrecognized option", str(refusal)
+        )
+        if not needs_host:
+            raise
+    return nvcc.compile_file(source, filename, entry, options)
+
+
+def _for_ptxas(options: Sequence[str]) -> tuple[str, ...]:
+    forwarded = [word for value in _values(options, "-Xptxas", "--ptxas-options") for word in value.split(",")]
+    return (*(option for option in options if option.startswith(_PTXAS_OPTIONS)), *forwarded)
+
+
+def _with_zero_initialisers(ptx: str, source: str) -> str:
+    """PTX leaves out an initialiser of zeros, so only the source tells such constant data from data that is unset."""
+    code = re.sub(r"//.*|/\*(?s:.*?)\*/", "", source)
+
+    def declared(variable: re.Match[str]) -> str:
+        name = re.escape(plain_name(variable[1]))
+        is_bare = re.search(rf"\b__constant__\b[^;{{}}]*?\b{name}\s*(?:\[[^\]]*\]\s*)*[;,]", code)
+        return variable[0] if is_bare else f"{variable[0][:-1]} = {'{0}' if variable[2] else '0'};"
+
+    return _UNINITIALISED.sub(declared, ptx)
+
+
+def _values(options: Sequence[str], *flags: str) -> list[str]:
+    """What follows each of these flags: at once, after `=` or a space, or as the next option."""
+    values = []
+    for option, following in zip(options, [*options[1:], ""], strict=False):
+        for flag in flags:
+            if option.startswith(flag):
+                values.append(option.removeprefix(flag).lstrip("= ").strip('"') or following)
+    return values

@@ -1,0 +1,90 @@
+import re
+
+import pytest
+
+from lab import Launch, TritonKernel
+from lab.errors import Fault, Unsupported
+from tests.support import checked, lab, load
+
+pytest.importorskip("triton")
+from tests.lab.frontends import triton_kernels  # noqa: E402
+from tests.lab.frontends.triton_kernels import families, product_plan, row_softmax  # noqa: E402
+
+
+@pytest.mark.parametrize("device", ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("kind", triton_kernels.TYPES)
+@pytest.mark.parametrize("name", ["softmax", "product"])
+def test_a_kernel_passes_and_its_planted_bug_does_not(name, kind, device):
+    right, wrong = (
+        checked(families(kind)[name], variant, device, arch=80, kind=kind) for variant in ("right", "wrong")
+    )
+    assert (right.complaint, right.deterministic) == ("", True)
+    assert "elements are off" in wrong.complaint
+
+
+@pytest.mark.parametrize("kind", triton_kernels.TYPES)
+def test_layer_norm_and_the_line_of_its_stray_store(kind):
+    family = families(kind)["layer_norm"]
+    assert not checked(family, "right", "ptx", kind=kind).complaint
+    with pytest.raises(Fault, match=r"at triton_kernels.py:35: out of bounds.*buffer 'y'.*race on"):
+        checked(family, "wrong", "ptx", kind=kind)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "emitted"),
+    [
+        ("float16", {"TILE": 64}, ["mma.sync.aligned.m16n8k16", "ldmatrix.*trans", "cp.async"]),
+        ("bfloat16", {"transposed": True}, ["m16n8k16.*bf16", "ldmatrix"]),
+        ("float32", {"TILE": 16, "DEPTH": 16, "num_warps": 1}, ["m16n8k8.*tf32"]),
+    ],
+)
+def test_the_layouts_that_triton_emits(kind, options, emitted):
+    def plan(a):
+        return product_plan(a, False, **options)
+
+    (binary,) = load(families(kind)["product"], plan, "ptx", arch=80, kind=kind)[0].program.binaries.values()
+    assert all(re.search(pattern, binary.ptx) for pattern in emitted)
+    assert not checked(families(kind)["product"], plan, "ptx", arch=80, kind=kind).complaint
+
+
+def test_wgmma_is_refused_with_the_remedy():
+    with pytest.raises(Unsupported, match="wgmma.*--arch 80"):
+        checked(families("float16")["product"], lambda a: product_plan(a, False, TILE=64), "ptx", kind="float16")
+
+
+def test_alignment_and_ones_specialise_the_code_as_tritons_launcher_does():
+    def code(columns, first=0):
+        def plan(a):
+            kernel = TritonKernel(row_softmax, BLOCK=512, BUG=False)
+            return [Launch(kernel, 1, [a.x.reshape(-1)[first:], a.y, columns])]
+
+        (binary,) = load(families("float32")["softmax"], plan, "ptx")[0].program.binaries.values()
+        return "ld.global.v4" in binary.ptx, len(binary.parameters)
+
+    assert [code(288), code(289), code(288, first=1), code(1)] == [(True, 5), (False, 5), (False, 5), (False, 4)]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({"BLOCK": 512}, "missing.*'BUG'"), ({"BLOCK": 300, "BUG": False}, "does not compile.*power of 2")],
+)
+def test_mistakes_are_explained(keywords, message):
+    with pytest.raises(Fault, match=f"(?s)Kernel 'row_softmax' .*{message}"):
+        load(
+            families("float32")["softmax"],
+            lambda a: [Launch(TritonKernel(row_softmax, **keywords), 1, [a.x, a.y, 9])],
+            "ptx",
+        )
+
+
+def test_bfloat16_goes_through_a_pack_and_a_counterexample(tmp_path):
+    file, kind = triton_kernels.__file__, "--set=kind=bfloat16"
+    lab(tmp_path, "pack", file, kind, "--out", "p.zip")
+    done = lab(tmp_path, "run", "p.zip", "--device", "ptx", status=1)
+    assert [(row["status"], row["reason"] == "") for row in done.rows] == [("ok", True), ("wrong", False)]
+    text = lab(
+        tmp_path, "check", file, kind, "--set=columns=300", "--examples=3", "--device=ptx", "--arch=80", status=1
+    ).text
+    saved = re.search(r"--inputs (\S+)", text)[1]
+    again = lab(tmp_path, "run", file, kind, "--inputs", saved, "--device", "ptx", out="again", status=1)
+    assert [row["status"] for row in again.rows] == ["ok", "wrong"]

@@ -1,0 +1,107 @@
+"""A self-contained CUDA program, with blocks of two axes, constant memory and a struct."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lab import CudaKernel, Family, Launch
+from lab.errors import Fault, Unsupported
+from lab.frontends.toolchain import nvcc
+from tests.support import checked, lab, load, write
+
+PROGRAM = Path(__file__).with_name("blur.cu")
+IMAGE = np.dtype([("width", np.int32), ("height", np.int32), ("pixels", object)], align=True)
+needs_a_host_compiler = pytest.mark.skipif(nvcc.host_compiler() is None, reason="needs g++")
+
+
+def make(rng, width=21, height=10):
+    return {"image": rng.random((height, width), np.float32), "taps": rng.random((3, 3), np.float32)}
+
+
+def reference(image, taps):
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1), (3, 3))
+    return {"out": (windows * taps).sum(axis=(2, 3)), "blocks": np.uint32([np.prod(-(-np.array(image.shape) // 8))])}
+
+
+family = Family("blur", make, reference)
+
+
+def plan(a, options=(), kind=IMAGE, **symbols):
+    height, width = a.image.shape
+    image, symbols = np.array((width, height, a.image), kind), {"taps": a.taps, "blocks_done": np.uint32(0)} | symbols
+    given = {name: value for name, value in symbols.items() if value is not None}
+    blur, report = (CudaKernel(PROGRAM, name, options=options) for name in ("blur", "report"))
+    return [
+        Launch(blur, (width, height), [image, a.out], block_dim=(8, 8), symbols=given),
+        Launch(report, 1, [a.blocks], block_dim=1),
+    ]
+
+
+@needs_a_host_compiler
+@pytest.mark.parametrize("device", ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_program_runs_unedited_and_its_kernels_share_their_variables(device):
+    found = checked(family, plan, device)
+    assert (found.complaint, found.deterministic) == ("", True)
+
+
+@needs_a_host_compiler
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"options": ["-DHALO=0"]}, r"shared array 'tile' at blur.cu:34, which nobody wrote"),
+        ({"taps": None}, r"reads byte \d+ of 'taps' at blur.cu:34, which nobody set.*`symbols`"),
+        ({"taps": np.ones(8, np.float32)}, r"reads byte 32 of 'taps'"),
+        ({"blocks_done": None}, r"blocks\[0\] is 12, not 6"),
+    ],
+)
+def test_planted_bugs_are_caught(changes, message):
+    assert re.search(message, checked(family, lambda a: plan(a, **changes), "ptx").complaint)
+
+
+@needs_a_host_compiler
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tap": np.float32(1)}, "Unknown symbol 'tap'. Did you mean 'taps'"),
+        ({"taps": np.ones(9)}, "'taps' has 36 bytes, but got 72, of float64"),
+        ({"taps": 1.0}, "whose type is known"),
+        ({"kind": np.dtype([("w", "i4"), ("h", "i2"), ("p", object)])}, "has 16 bytes, but the struct has 14.*align"),
+    ],
+)
+def test_mistakes_are_explained(changes, message):
+    with pytest.raises(Fault, match=message):
+        load(family, lambda a: plan(a, **changes), "ptx")
+
+
+def test_a_missing_host_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("NVCC_CCBIN", "no-such-compiler")
+    with pytest.raises(Unsupported, match="needs a host compiler. Install g"):
+        load(family, lambda a: plan(a, options=["-DWITHOUT_A_COMPILER"]), "ptx")
+
+
+@needs_a_host_compiler
+def test_a_header_with_an_unused_library_runs_from_a_pack_in_blocks_of_three_axes(tmp_path):
+    header = """#pragma once
+    #include <cstdio>
+    #include <cublas_v2.h>
+    __constant__ float scale;
+    template <int N> __global__ void k(const float* x, float* y) {
+        int i = ((blockIdx.z * blockDim.z + threadIdx.z) * N + threadIdx.y) * N + threadIdx.x;
+        y[i] = scale * x[i];
+    }"""
+    (tmp_path / "k.CUH").write_text(header, encoding="utf-8-sig", newline="\r\n")
+    variant = """
+    import numpy as np
+    from lab import *
+    family = Family("cube", lambda rng: {"x": rng.random(150, np.float32)}, lambda x: {"y": 2 * x})
+
+    @family.variant
+    def cube(a):
+        kernel = CudaKernel("k.CUH", "k<5>")
+        return [Launch(kernel, (5, 5, 6), [a.x, a.y], block_dim=(5, 5, 3), symbols={"scale": np.float32(2)})]
+    """
+    lab(tmp_path, "pack", write(tmp_path / "d.py", variant), "--out", "p.zip")
+    (tmp_path / "k.CUH").unlink()
+    assert lab(tmp_path, "run", "p.zip", "--device", "ptx").row("cube")["warps"] == "6"
