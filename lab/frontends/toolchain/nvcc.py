@@ -20,9 +20,9 @@ _LIBRARY_HEADERS = {
     "nvidia-cufft": ("cufft.h",),
     "nvidia-cusparse": ("cusparse.h", "cusparse_v2.h"),
     "nvidia-cusolver": ("cusolverDn.h",),
-    "nvidia-cuda-profiler-api": ("cuda_profiler_api.h",),
 }
-_MOST_ERRORS = 8
+_PROFILER_HEADER = "cudaError_t cudaProfilerStart(), cudaProfilerStop();\n"  # All that there is in it.
+_MOST_ERRORS = 4
 
 
 def host_compiler() -> str | None:
@@ -50,7 +50,8 @@ def compile_file(source: str, filename: str, entry: str, options: Sequence[str])
         for directory in (unit.parent, absent):
             directory.mkdir()
         for name in (name for names in _LIBRARY_HEADERS.values() for name in names):
-            (absent / name).write_text(f'#pragma message "absent: {name}"\n')
+            (absent / name).write_text(f'#warning "absent: {name}"\n')
+        (absent / "cuda_profiler_api.h").write_text(_PROFILER_HEADER)
         naming = f'extern "C" {{ __device__ void* {_ENTRY} = (void*)&{entry}; }}'
         unit.write_text(f'#line 1 "{filename}"\n{source}\n{naming}\n', encoding="utf-8")
         command = [toolkit.program("nvcc"), "--ptx", *options, f"-Xcompiler=-idirafter{absent}", unit, "-o", out]

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <cuda_runtime.h>
 #include <stdio.h>
-
+#include <cooperative_groups.h>
 #include <vector>
 
 #ifndef HALO
@@ -29,7 +29,7 @@ __global__ void blur(Image image, float* out) {
     const int left = blockIdx.x * TILE, top = blockIdx.y * TILE;
     for (int y = threadIdx.y; y < TILE + 2 * HALO; y += TILE)
         for (int x = threadIdx.x; x < TILE + 2; x += TILE) tile[y][x] = pixel(image, left + x - 1, top + y - 1);
-    __syncthreads();
+    cooperative_groups::this_thread_block().sync();
     float sum = offsets[threadIdx.x % 2];
     for (int n = 0; n < 9; n++) sum += taps[n] * tile[threadIdx.y + n / 3][threadIdx.x + n % 3];
     const int x = left + threadIdx.x, y = top + threadIdx.y;
