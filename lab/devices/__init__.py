@@ -36,8 +36,8 @@ def why_not(label: str) -> str | None:
 
 
 def choose(requested: Sequence[str]) -> list[str]:
-    """The devices asked for, all usable. By default, the best one that gives times, and those that count."""
-    labels = list(dict.fromkeys(label.lower() for label in requested))
+    """The devices asked for, all usable. By default, the best that gives times, those that count, and without a GPU a model."""
+    labels = list(dict.fromkeys(map(_spelled_out, requested)))
     for label in labels:
         if ":" in label and not re.fullmatch(kind_of(label).choices, label.partition(":")[2]):
             raise UsageError(unknown("device", label, kinds()))
@@ -46,7 +46,19 @@ def choose(requested: Sequence[str]) -> list[str]:
     if labels:
         return labels
     usable = [kind for kind in kinds().values() if not why_not(kind.name)]
-    return [kind.name for kind in usable if kind.times][:1] + [kind.name for kind in usable if kind.counts]
+    timing = [kind for kind in usable if kind.times][:1]
+    needs_model = not any(kind.on_gpu for kind in timing)
+    others = [kind for kind in usable if kind.counts or (kind.predicts and needs_model)]
+    return [_spelled_out(kind.name) for kind in timing + others]
+
+
+def _spelled_out(label: str) -> str:
+    """In lower case, but for the name of a file."""
+    name, colon, choice = label.partition(":")
+    usually = kind_of(name.lower() + colon + choice).usually
+    if usually and not colon:
+        return f"{name.lower()}:{usually}"
+    return name.lower() + colon + (choice if choice.lower().endswith(".toml") else choice.lower())
 
 
 def passed_over() -> dict[str, str]:

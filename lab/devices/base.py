@@ -11,6 +11,7 @@ from lab.model.counts import Counts, LineCounts
 from lab.model.hazards import Hazard
 from lab.model.numbers import greatest, is_float, type_named
 from lab.model.platform import Gpu, Platform
+from lab.model.predictions import Prediction
 from lab.model.program import Leaf, Program, View, unroll
 from lab.model.results import Hardware
 from lab.support.ranges import annotate
@@ -24,7 +25,9 @@ class Kind:
     """What a sort of device can do. `open` and `why_not` get what follows the colon of a label, matching `choices`.
 
     A device that `times` has a `drift`: how far the same code's time moves between runs, which no interval within
-    one run sees. One that `counts` executes GPU code without a GPU. Lower `rank` is better evidence.
+    one run sees. One that `counts` executes GPU code without a GPU. One that `predicts` gives a model's time.
+    Lower `rank` is better evidence. A kind that is `sized_as` another takes its axes, and `usually` is the choice that a
+    bare name stands for.
     """
 
     name: str
@@ -37,7 +40,10 @@ class Kind:
     on_host: bool = False
     times: bool = False
     counts: bool = False
+    predicts: bool = False
     drift: float = 1.0
+    sized_as: str = ""
+    usually: str = ""
 
     @property
     def side(self) -> str:
@@ -106,6 +112,18 @@ class Loaded(ABC):
     def doubts(self) -> list[str]:
         """What kept the device from checking all that it should."""
         return []
+
+    def remarks(self) -> list[str]:
+        """What a reader should know of a check that passed."""
+        return []
+
+    def covered(self, view: View) -> np.ndarray | None:
+        """Where only a sample of a launch ran, the elements that it wrote."""
+        return None
+
+    def prediction(self, is_warm: bool) -> Prediction | None:
+        """A model's time for the run just made."""
+        return None
 
     def overrun(self) -> str | None:
         """A storage whose surroundings were written to."""

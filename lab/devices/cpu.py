@@ -134,4 +134,4 @@ def _why_not(choice: str) -> str | None:
     return None if installed("warp") else "Warp is not installed. Install the lab with pip."
 
 
-KIND = Kind("cpu", "check, host time", 1, lambda _, gpu: Cpu(gpu), _why_not, on_host=True, times=True, drift=1.35)
+KIND = Kind("cpu", "check, host time", 2, lambda _, gpu: Cpu(gpu), _why_not, on_host=True, times=True, drift=1.35)

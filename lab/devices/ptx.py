@@ -20,6 +20,13 @@ def fingerprint() -> str:
     return digest(*(file.read_bytes() for pattern in patterns for file in sorted(root.glob(pattern))))
 
 
+def need_ptx(program: Program) -> None:
+    """Raise unless the engine can read every kernel."""
+    for binary in program.binaries.values():
+        if binary.ptx is None:
+            raise Unsupported(f"Kernel '{binary.figures.name}' is a cubin. Put its .ptx file beside it, or use a GPU.")
+
+
 class Ptx(Device):
     """Stands in for a GPU that need not be there."""
 
@@ -29,15 +36,11 @@ class Ptx(Device):
     def load(self, program: Program) -> Loaded:
         from lab.devices.simulated import Simulated
 
-        for binary in program.binaries.values():
-            if binary.ptx is None:
-                raise Unsupported(
-                    f"Kernel '{binary.figures.name}' is a cubin. Put its .ptx file beside it, or use a GPU."
-                )
+        need_ptx(program)
         return Simulated(program, self.platform.gpu)
 
     def hardware(self) -> Hardware:
         return Hardware(f"sm_{self.platform.gpu.arch} PTX on the host", {"executor": fingerprint()[:12]})
 
 
-KIND = Kind("ptx", "check, hazards, counts", 2, lambda _, gpu: Ptx(gpu), lambda _: why_not(), counts=True)
+KIND = Kind("ptx", "check, hazards, counts", 3, lambda _, gpu: Ptx(gpu), lambda _: why_not(), counts=True)

@@ -144,10 +144,15 @@ class Simulated(Loaded):
         with off_the_clock():
             kernel = translate(binary.ptx, binary.symbol)
         refuse_unlaunchable(op, binary, kernel, self.gpu)
+        return self._observe(op, kernel)
+
+    def _observe(self, op: KernelOp, kernel: Kernel) -> Observed:
+        return self._run(op, kernel, Watching(self._observers(), wave=self.wave))
+
+    def _run(self, op: KernelOp, kernel: Kernel, watching: Watching) -> Observed:
         addresses = {name: region.address for name, region in self.regions.items()}
         parameters = [parameter.bound(addresses) for parameter in op.parameters]
-        grid, watching = Grid(op.grid, op.block_shape, op.shared_bytes), Watching(self._observers(), wave=self.wave)
-        order = _ORDERS[self.trial]
+        grid, order = Grid(op.grid, op.block_shape, op.shared_bytes), _ORDERS[self.trial]
         used = [
             (self.memory.variable(kernel, kernel.flat.globals[s.name]), s)
             for s in op.symbols

@@ -20,7 +20,7 @@ _TRAILING = (
 )
 RESERVED = {*_LEADING, *_TRAILING}
 # Families may have axes of these names, which then keep the column.
-_YIELDING = ("bank_conflicts",)
+_YIELDING = ("bank_conflicts", "predicted_us", "predicted_speedup", "predicted_verdict", "occupancy", "bound")
 
 
 def rows_of(cases: Sequence[Case]) -> list[dict[str, Any]]:
@@ -36,12 +36,16 @@ def _columns(cases: Sequence[Case]) -> list[str]:
 
 def _row(case: Case) -> dict[str, Any]:
     row = {name: getattr(case, name) for name in (*_LEADING, "status", "reason", "error", "deterministic", "verdict")}
-    row |= {"wave": LAUNCH_AXES["wave"] if case.counts else None, **case.axes, "median_us": figure(case, "time")}
+    row |= {"wave": LAUNCH_AXES["wave"] if case.counts else None, "median_us": case.timing and case.timing.median_us}
     row |= {name: figure(case, name) for name in CODE_FIGURES}
     if total := case.total:
         row |= {name: getattr(total, name) for name in (*_COUNTS, *_MORE_COUNTS, "bank_conflicts")}
     if case.speedup:
         row |= {"speedup": case.speedup.value, "speedup_low": case.speedup.low, "speedup_high": case.speedup.high}
+    if predicted := case.prediction:
+        row |= {"predicted_us": predicted.us, "occupancy": predicted.occupancy, "bound": predicted.bound}
+        row["predicted_speedup"] = case.predicted_speedup and case.predicted_speedup.value
+        row["predicted_verdict"] = case.predicted_verdict
     return row | case.axes
 
 

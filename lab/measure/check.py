@@ -13,7 +13,7 @@ from lab.model.numbers import computable, is_float
 from lab.model.problem import Output, Problem
 from lab.model.results import Spread
 
-_CHUNK_ELEMENTS = 1 << 20
+_CHUNK_ELEMENTS = 1 << 17
 
 
 class Checked(msgspec.Struct):
@@ -30,6 +30,7 @@ class Checked(msgspec.Struct):
     overran: bool = False
     remarks: list[str] = []
     doubts: list[str] = []
+    is_sample: bool = False
 
 
 def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
@@ -45,6 +46,7 @@ def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
     if checked.deterministic and hazards:  # A few orders of threads cannot show that a race is harmless.
         checked.deterministic = None
     checked.doubts = loaded.doubts()
+    checked.remarks += loaded.remarks()
     return checked
 
 
@@ -81,7 +83,9 @@ def _check_outputs(loaded: Loaded, problem: Problem, once: bool) -> Checked:
                 difference = difference or f"{name}{differing} has other bits {circumstance}"
             else:
                 continue
-            error, complaint = compare(name, actual, output, trial)
+            covered = loaded.covered(view)
+            checked.is_sample |= covered is not None
+            error, complaint = compare(name, actual, output, trial, covered)
             checked.error = max(checked.error or 0.0, error) if math.isfinite(error) else None
             if complaint:
                 text = f"{complaint}, {circumstance}. {loaded.why_it_varies()}" if circumstance else f"{complaint}."
@@ -142,7 +146,8 @@ def largest_of(output: Output) -> float:
     assert output.expected is not None
     values = output.expected.array
     read = np.isfinite(values) & (True if output.allowance is None else np.isfinite(output.allowance))
-    return float(np.abs(values[read].astype(np.result_type(values, np.float64))).max(initial=0))
+    sizes = np.abs(values if values.dtype.kind in "fc" else values.astype(np.float64))
+    return float(sizes.max(initial=0, where=read))
 
 
 def _differing(before: np.ndarray, after: np.ndarray, output: Output) -> list[int] | None:
@@ -155,10 +160,17 @@ def _differing(before: np.ndarray, after: np.ndarray, output: Output) -> list[in
     return _position(int(differs.argmax()), differs.shape) if differs.any() else None
 
 
-def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tuple[float, str]:
-    """The largest error relative to the largest expected magnitude, and what is wrong with the worst element."""
+def compare(
+    name: str, actual: np.ndarray, output: Output, trial: int = 0, covered: np.ndarray | None = None
+) -> tuple[float, str]:
+    """The largest error relative to the largest expected magnitude, and what is wrong with the worst element.
+
+    With a mask, only the elements that are `covered` count.
+    """
     largest, worst, count, complaint = 0.0, 0.0, 0, ""
     for part, expected, allowance in _chunks(output):
+        if covered is not None and not covered[part].any():
+            continue
         got = computable(actual[part])
         with np.errstate(all="ignore"):
             distance = np.abs(np.subtract(got, expected, dtype=np.result_type(got, expected, np.float64)))
@@ -166,6 +178,8 @@ def compare(name: str, actual: np.ndarray, output: Output, trial: int = 0) -> tu
                 distance = np.maximum(distance, got != expected)
             distance[np.isnan(distance)] = np.inf
             distance[(got == expected) | np.isinf(allowance)] = 0
+            if covered is not None:
+                distance[~covered[part]] = 0
             excess = np.where(distance <= allowance, 0, np.minimum(distance, 1e100) / np.maximum(allowance, 1e-100))
         largest, count = max(largest, float(distance.max(initial=0))), count + int(np.count_nonzero(excess))
         if excess.max(initial=0) > worst:

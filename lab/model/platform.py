@@ -59,11 +59,19 @@ class Gpu:
 
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
         """How many such blocks fit on a multiprocessor at once. With none, the kernel cannot launch."""
+        return min(self.block_limits(threads, registers, shared_bytes).values())
+
+    def block_limits(self, threads: int, registers: int, shared_bytes: int) -> dict[str, int]:
+        """How many such blocks each resource of a multiprocessor allows."""
         warps = -(-threads // 32)
         by_registers = _PARTITIONS * (_REGISTERS_PER_LANE // _rounded_up(max(registers, 1), _REGISTER_UNIT))
         shared = _rounded_up(shared_bytes + self.reserved_shared_bytes, _SHARED_UNIT)
-        by_shared = 1024 * self.limits.shared_kib // max(shared, 1)
-        return min(min(self.limits.warps, by_registers) // warps, by_shared, self.limits.blocks)
+        return {
+            "warps": self.limits.warps // warps,
+            "blocks": self.limits.blocks,
+            "registers": by_registers // warps,
+            "shared memory": 1024 * self.limits.shared_kib // max(shared, 1),
+        }
 
 
 def _rounded_up(amount: int, unit: int) -> int:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from lab.model.counts import Counts, LineCounts
 from lab.model.experiment import Experiment, Point
 from lab.model.hazards import Hazard
+from lab.model.predictions import Prediction
 from lab.model.program import Figures
 from lab.support.cache import digest
 
@@ -59,7 +60,7 @@ class Case(Struct, omit_defaults=True):
 
     Of the hashes, `code` covers the kernels, `plan` also their launches and inputs, and `key` all that matters.
     `doubt` says why passing the check proves little here, and `remarks` what was waived and why the bits vary.
-    Both are also part of `reason`.
+    Both are also part of `reason`. If it `is_sample`, some blocks were not run, and their outputs not checked.
     """
 
     experiment: str
@@ -81,6 +82,10 @@ class Case(Struct, omit_defaults=True):
     timing: Timing | None = None
     speedup: Speedup | None = None
     verdict: Verdict | None = None
+    prediction: Prediction | None = None
+    predicted_speedup: Speedup | None = None
+    predicted_verdict: Verdict | None = None
+    is_sample: bool = False
     kernels: list[Figures] = []
     counts: dict[str, Counts] = {}
     lines: dict[str, LineCounts] = {}
@@ -115,6 +120,19 @@ class Case(Struct, omit_defaults=True):
         return ".".join([self.variant, self.kind, *(f"{axis}={value}" for axis, value in self.axes.items())])
 
     @property
+    def time_us(self) -> float | None:
+        """Measured or predicted. One device gives only one of the two, as with `gain` and `ruling`."""
+        return self.timing.median_us if self.timing else self.prediction.us if self.prediction else None
+
+    @property
+    def gain(self) -> Speedup | None:
+        return self.speedup or self.predicted_speedup
+
+    @property
+    def ruling(self) -> Verdict | None:
+        return self.verdict or self.predicted_verdict
+
+    @property
     def total(self) -> Counts | None:
         return sum(self.counts.values(), Counts()) if self.counts else None
 
@@ -128,6 +146,7 @@ class Hardware(Struct, omit_defaults=True):
     copy_gb_per_s: float | None = None
     empty_launch_us: float | None = None
     folder: str = ""
+    peak_gflops: float | None = None
 
     @property
     def key(self) -> str:
@@ -153,7 +172,7 @@ CODE_FIGURES = ("ptx_instructions", "sass_instructions", "registers", "spill_byt
 def figure(case: Case, metric: str) -> float | None:
     """A time, a count or a figure of the compiled code. Over several kernels, registers are the most of any."""
     if metric == "time":
-        return case.timing.median_us if case.timing else None
+        return case.time_us
     if metric in CODE_FIGURES:
         values = [getattr(kernel, metric) for kernel in case.kernels]
         return None if not values or None in values else max(values) if metric == "registers" else sum(values)

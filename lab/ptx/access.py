@@ -81,6 +81,7 @@ def _load(form: Form, out: Emitter) -> None:
     polls = strength or any(name.text in out.expected for name in names_in(targets))
     op = out.access(f"ld.b{kind.bits}", C.POLL if polls else C.READ, address, space)
     op.items, op.block_scope = len(targets), block_scope
+    op.read_only = "nc" in out.flat.instructions[out.site].modifiers or space in ("const", "param")
     direct = [_own_register(out, target, kind) for target in targets]
     op.results = [register or out.temporary(kind.bits == 64) for register in direct]
     for target, register, value in zip(targets, direct, op.results, strict=True):
@@ -128,6 +129,7 @@ def _atomic(form: Form, out: Emitter) -> None:
         op = out.access(f"atom_{update}.{suffix}", C.UPDATE, address, space, *(out.read(m, kind) for m in members))
         op.value += n * kind.bits // 8
         op.to, op.returns, op.block_scope = out.temporary(kind.bits == 64), returns, block_scope
+        op.is_float = kind.kind == "f"
         olds.append(op.to)
     for target, old in zip(targets if returns else (), olds, strict=False):
         out.write(target, old, kind)
@@ -144,7 +146,7 @@ def _copy(form: Form, out: Emitter) -> None:
         if action != "wait_group":
             out.effect("commit_copies")
         if action != "commit_group":
-            out.effect("await_copies", value=_whole(form, form.operands[0]) if form.operands else 0)
+            out.effect("await_copies", value=_whole(form, form.operands[0]) if form.operands else 0).kind = C.LANDED
         return
     if (space_of(form), space_of(form)) != ("shared", "global"):
         form.refuse()

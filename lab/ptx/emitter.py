@@ -44,6 +44,8 @@ class Op:
     space: int = 0
     block_scope: bool = False
     returns: bool = False
+    read_only: bool = False
+    is_float: bool = False
 
 
 def literal(number: Number, kind: Type) -> int:

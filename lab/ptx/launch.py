@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lab.ptx.build import engine
 from lab.ptx.inline import DYNAMIC, RESERVED
@@ -52,15 +53,26 @@ OTHER_ORDERS = (
 
 
 @dataclass(frozen=True)
-class Watching:
-    """Which observers watch: a sum of COUNTS, RACES and VALUES. With `blocks`, they watch only those.
+class Progress:
+    """A launch so far: the warp `instructions` that were counted, and the regions that were `written`."""
 
-    Threads are counted in groups of `wave`, 32 or 64.
+    instructions: Callable[[], int]
+    written: Callable[[], list[Region]]
+
+
+@dataclass(frozen=True)
+class Watching:
+    """Which observers watch: a sum of COUNTS, RACES, VALUES and TIMES. With `blocks`, they watch only those.
+
+    Threads are counted in groups of `wave`, 32 or 64. A `schedule` gives the `assignments` itself, as the launch goes
+    on. TIMES needs the address of a `model`, for a memory with so many slots.
     """
 
     observers: int = EVERYTHING
     blocks: Sequence[int] | None = None
     wave: int = 32
+    schedule: Callable[[Progress], Iterator[np.ndarray]] | None = None
+    model: Callable[[int], int] = lambda slots: 0
 
 
 @dataclass(eq=False)
@@ -126,19 +138,29 @@ def launch(
         "block": grid.threads,
         "warps_per_wave": watching.wave // 32,
         "poison": memory.poison,
+        "model": watching.model(len(tables["regions"])),
         "lane_order": order.of(32),
         "wave_order": np.resize(order.of(waves), 32),
     }
     described = np.zeros(1, STRUCTS["Launch"])
     for key, value in settings.items():
         described[key] = value
-    batches = _batches(math.prod(grid.blocks), order, watching, keeps_near=bool(settings["polling_loops"]))
+
+    def written() -> list[Region]:
+        slots = [slot for slot in np.flatnonzero(tables["regions"]["written"]).tolist() if slot in memory.slots]
+        for slot in slots:
+            memory.slots[slot].is_updated = bool(tables["regions"]["updated"][slot])
+        return [memory.slots[slot] for slot in slots]
+
+    if watching.schedule:
+        batches = watching.schedule(
+            Progress(lambda: int(tables["code_counts"]["warps"] @ kernel.codes["length"]), written)
+        )
+    else:
+        batches = _batches(math.prod(grid.blocks), order, watching, keeps_near=bool(settings["polling_loops"]))
     findings, printed = _run(described, memory, batches, check_time)
-    written = [
-        memory.slots[slot] for slot in np.flatnonzero(tables["regions"]["written"]).tolist() if slot in memory.slots
-    ]
     counts = tables["code_counts"], tables["site_counts"]
-    return Observed(name, kernel, memory, arrays, sizes, described[0], *counts, findings, printed, written)
+    return Observed(name, kernel, memory, arrays, sizes, described[0], *counts, findings, printed, written())
 
 
 def _run(
@@ -164,11 +186,16 @@ def _batches(count: int, order: Order, watching: Watching, keeps_near: bool) -> 
     size = _BATCH if keeps_near else _BATCH * _BATCHES_AT_ONCE
     starts = range(0, count, size)
     for start in reversed(starts) if order.backwards and not keeps_near else starts:
-        batch = np.empty(min(size, count - start), STRUCTS["Assignment"])
-        batch["block"] = start + order.of(len(batch))
-        watched = True if watching.blocks is None else np.isin(batch["block"], watching.blocks)
-        batch["watch"] = np.where(watched, watching.observers, 0)
-        yield batch
+        blocks = start + order.of(min(size, count - start))
+        watched = True if watching.blocks is None else np.isin(blocks, watching.blocks)
+        yield assignments(blocks, np.where(watched, watching.observers, 0))
+
+
+def assignments(blocks: ArrayLike, watch: ArrayLike, runs: ArrayLike = 0) -> np.ndarray:
+    """Blocks as the engine takes them, with the observers of each and its run of neighbours."""
+    batch = np.empty(np.size(blocks), STRUCTS["Assignment"])
+    batch["block"], batch["watch"], batch["run"] = blocks, watch, runs
+    return batch
 
 
 def _packed(kernel: Kernel, parameters: Sequence[bytes]) -> np.ndarray:
@@ -196,7 +223,7 @@ def _shared_arrays(kernel: Kernel, grid: Grid) -> list[tuple[str, int, int]]:
 def _regions(memory: Memory, sizes: dict[int, int], parameters: np.ndarray) -> np.ndarray:
     regions = np.zeros(C.FIRST_BUFFER + len(memory.slots), STRUCTS["Region"])
     for slot, space in zip(sizes, (C.SHARED, C.LOCAL, C.CONSTANT), strict=True):
-        regions[slot] = parameters.ctypes.data, 0, sizes[slot], space, False, False, False
+        regions[slot] = parameters.ctypes.data, 0, sizes[slot], space, False, False, False, False
     for slot, region in memory.slots.items():
         unwritten = 0 if region.unwritten is None else region.unwritten.ctypes.data
         space = C.CONSTANT if region.constant else C.GLOBAL
@@ -207,6 +234,7 @@ def _regions(memory: Memory, sizes: dict[int, int], parameters: np.ndarray) -> n
             space,
             region.may_race,
             region.must_be_set,
-            0,
+            False,
+            False,
         )
     return regions

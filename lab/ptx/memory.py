@@ -29,6 +29,7 @@ class Region:
     may_race: bool = True
     must_be_set: bool = False
     unwritten: np.ndarray | None = None
+    is_updated: bool = False  # By atomics, in the last launch that wrote to it.
 
     @property
     def address(self) -> int:

@@ -23,7 +23,7 @@ def _struct(name: str) -> np.dtype:
     fields = []
     (body,) = re.findall(rf"struct {name} \{{(.*?)\}}", _TEXT, re.DOTALL)
     for kind, field, count in re.findall(r"(\S+) (\w+)(?:\[(\d+)\])?;", body):
-        code = "u8" if kind.endswith("*") else f"{'i' if kind[0] == 's' else 'u'}{int(kind[1:]) // 8}"
+        code = "u8" if kind.endswith("*") else f"{kind[0].replace('s', 'i')}{int(kind[1:]) // 8}"
         fields.append((field, code, (int(count),) if count else ()))
     return np.dtype(fields, align=True)
 

@@ -44,6 +44,11 @@ class Kernel:
     refusals: dict[int, str]
     hoisted: int
 
+    @property
+    def spins(self) -> bool:
+        """Whether a thread may wait in a loop for another."""
+        return bool(self.codes["polls"].any() and (self.algebras & C.SPINS).any())
+
 
 @functools.lru_cache(maxsize=256)
 def translate(ptx: str, symbol: str) -> Kernel:
@@ -143,7 +148,17 @@ def _packed_ops(out: Emitter, ops: list[Op], places: Places, lists: list[int]) -
         handler = out.handlers[op.name]
         run = handler.run_on_all if op.to in places.passing and not op.guard else handler.run
         sources = [at[register] for register in (*op.sources, ZERO, ZERO, ZERO, ZERO)[:4]]
-        flags = op.flow, op.kind, op.items, op.space, op.block_scope, op.returns
+        flags: tuple[int, ...] = (
+            op.flow,
+            op.kind,
+            op.items,
+            op.space,
+            op.block_scope,
+            op.returns,
+            op.read_only,
+            op.is_float,
+        )
+        flags += len(op.results), len(op.results) + len(op.inputs)
         rows.append(
             (run, tables.get(op.table, op.value), at[op.to], sources, at[op.guard], op.site, len(lists), *flags)
         )

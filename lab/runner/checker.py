@@ -55,7 +55,7 @@ def check_targets(
     listener: Listener,
 ) -> list[Tested]:
     """Without named devices, each variant gets the best one that can run it."""
-    chosen = choose(devices)
+    chosen = [label for label in choose(devices) if devices or not kind_of(label).predicts]
     first, spare = (chosen, []) if devices else (chosen[:1], chosen[1:])
     outcomes: list[Tested] = []
     retries: list[_Question] = []

@@ -20,6 +20,7 @@ from lab.measure.rounds import sample
 from lab.model.counts import Counts, LineCounts
 from lab.model.family import LAUNCH_AXES
 from lab.model.hazards import Hazard
+from lab.model.predictions import Prediction
 from lab.model.problem import Problem
 from lab.model.program import KernelOp, Program, leaves
 from lab.model.results import Case, Status
@@ -59,6 +60,7 @@ class _Seen(Struct):
     lines: dict[str, LineCounts]
     hazards: list[Hazard]
     printed: list[str]
+    prediction: Prediction | None
 
 
 class _Settled(Exception):
@@ -188,7 +190,8 @@ class _Evaluation:
         if entry.kept and not entry.program.calls_python and not self._is_sampled(number):
             return {number: self.finish(number)}
         case, program, fingerprint = entry.case, entry.program, self.device.fingerprint
-        key = digest(program.key, program.wording_key, entry.problem.key, fingerprint, case.axes.get("wave", 32))
+        conditions = case.axes.get("wave", 32), self.task.kind.predicts and self.experiment.cache
+        key = digest(program.key, program.wording_key, entry.problem.key, fingerprint, conditions)
         with self.acting_for(number, "check"):
             is_cached = fingerprint and not program.may_remember
             seen = cached("counts", key if is_cached else None, _Seen, lambda: self._check(number))
@@ -200,7 +203,7 @@ class _Evaluation:
         if checked.complaint:
             raise _Settled(number, "wrong", checked.complaint, taints=checked.overran)
         case.doubt = " ".join([doubt_of(program, entry.problem), *checked.doubts]).strip()
-        case.remarks = checked.remarks
+        case.remarks, case.prediction, case.is_sample = checked.remarks, seen.prediction, checked.is_sample
         case.remark(" ".join([case.doubt, *checked.remarks]))
         return {} if self._is_sampled(number) else {number: self.finish(number)}
 
@@ -209,12 +212,16 @@ class _Evaluation:
         loaded = entry.loaded = self.device.load(entry.program)
         loaded.wave = int(entry.case.axes.get("wave", 32))
         checked = check(loaded, entry.problem)
-        seen = _Seen(checked, loaded.counts, loaded.lines, loaded.hazards, loaded.printed)
+        prediction = None if checked.complaint else loaded.prediction(self.experiment.cache == "warm")
+        counts, lines = (loaded.counts, loaded.lines) if task.kind.counts else ({}, {})
+        seen = _Seen(checked, counts, lines, loaded.hazards, loaded.printed, prediction)
         if entry.program.may_remember and not checked.complaint and not task.study.packed:
             build, judge = functools.partial(self._program, number), functools.partial(self._judged, number)
             reseeded = None if task.options.inputs else supply.problem_of(task, task.members[number], seed=1)
             others = OtherInputs(supply.family_of(task), self.device, build, judge)
             checked.complaint = others.complaint(loaded, entry.problem, reseeded)
+        if not task.kind.times:
+            entry.loaded = None
         return seen
 
     def _ignored(self) -> dict[int, str]:

@@ -19,7 +19,7 @@ BASELINE = 0
 def new_row(task: Task, number: int, problem: Problem, program: Program, baseline: Program | None) -> Case:
     """A member's row, with all that is known before it runs."""
     experiment = task.experiment
-    counted = task.members[number].axes.get("wave", 32), program.wording_key
+    counted = task.members[number].axes.get("wave", 32), program.wording_key, task.kind.predicts and experiment.cache
     timed = experiment.cache, experiment.margin
     conditions = (*timed, baseline and baseline.key) if task.kind.times else counted
     kernels = [binary.figures for binary in program.binaries.values()]

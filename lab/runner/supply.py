@@ -21,9 +21,13 @@ def problem_of(task: Task, member: Member, seed: int = 0) -> Problem:
     """The member's inputs and answer."""
     study = task.study
     if study.packed:
-        return open_pack(study.origin).problem(study.experiment.name, task.sized_for, member.variant, member.axes)
+        return open_pack(study.origin).problem(study.experiment.name, _packed_for(task), member.variant, member.axes)
     axes = {axis: member.axes.get(axis, default) for axis, default in study.family.axes.items()}
     return _problem(study.origin, study.family.name, task.options.inputs, tuple(axes.items()), seed)
+
+
+def _packed_for(task: Task) -> str:
+    return kinds()[task.sized_for].sized_as or task.sized_for
 
 
 @functools.lru_cache(maxsize=2)
@@ -40,7 +44,7 @@ def program_of(task: Task, member: Member, problem: Problem, gpu: Gpu) -> Progra
     """The member's plan for the kind of device that the task is sized for, compiled."""
     study = task.study
     if study.packed:
-        return open_pack(study.origin).program(study.experiment.name, task.sized_for, member.variant, member.axes)
+        return open_pack(study.origin).program(study.experiment.name, _packed_for(task), member.variant, member.axes)
     from lab.build.lower import build  # Imports Warp, which a pack does without.
 
     block_dim = member.axes.get("block_dim")

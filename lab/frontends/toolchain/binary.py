@@ -19,11 +19,10 @@ def assemble(name: str, symbol: str, ptx: str, arch: int, options: tuple[str, ..
     """Run ptxas, which gives the same cubin as NVRTC does, and alone reports spills."""
     ptx = _without_unused_data(ptx)
     module = parse(ptx)
-    suffix = "a" if re.search(rf"^\.target sm_{arch}a", ptx, re.MULTILINE) else ""
     with tempfile.TemporaryDirectory() as folder:
         source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         source.write_text(without_lines(ptx))
-        log = toolkit.run("ptxas", "-v", f"-arch=sm_{arch}{suffix}", "--entry", symbol, *options, source, "-o", cubin)
+        log = toolkit.run("ptxas", "-v", target_option(ptx, arch), "--entry", symbol, *options, source, "-o", cubin)
         sass = _readable(toolkit.run("nvdisasm", "-c", cubin))
         image = cubin.read_bytes()
 
@@ -42,6 +41,12 @@ def assemble(name: str, symbol: str, ptx: str, arch: int, options: tuple[str, ..
     )
     sizes = [parameter.size for parameter in module.functions[symbol].parameters]
     return Binary(symbol, key_of(figures, ptx, symbol), ptx, image, sass, sizes, figures)
+
+
+def target_option(ptx: str, arch: int) -> str:
+    """Tells ptxas the architecture, with its own features if the PTX asks for them."""
+    suffix = "a" if re.search(rf"^\.target sm_{arch}a", ptx, re.MULTILINE) else ""
+    return f"-arch=sm_{arch}{suffix}"
 
 
 def key_of(figures: Figures, ptx: str, symbol: str) -> str:

@@ -56,11 +56,11 @@ struct Sectors {
         return false;
     }
 
-    void add(const Access& access) {
+    void add(const Access& access, u32 shift = 5) {
         u64 previous = 0, slot = u64(access.slot) << SLOT_BITS, top = highest;
         u32 count = size;
         FOR_LANES(lane, access.lanes) {
-            u64 key = slot | access.offset[lane] >> 5;
+            u64 key = slot | access.offset[lane] >> shift;
             bool is_new = key > top;
             if (key < top && key != previous) is_new = !contains(key, count);
             keys[count] = previous = key;
@@ -92,7 +92,7 @@ class Counter : public Observer {
         for (u32* words : hits) free(words);
     }
 
-    void issued(u32 code, u64 lanes) override {
+    void issued(Warp&, u32 code, u64 lanes) override {
         launch.code_counts[code].warps++;
         launch.code_counts[code].threads += count_of(lanes);
     }

@@ -6,6 +6,7 @@
 #include "races.h"
 #include "schedule.h"
 #include "tensor.h"
+#include "timing.h"
 #include "values.h"
 
 // One launch, with its observers.
@@ -14,15 +15,17 @@ struct Run {
     Log log;
     Counter counter;
     Values values;
+    Timer timer;
     List<Observer*> observers;
     Scheduler scheduler;
 
     Run(Launch& launch, Races& races)
-        : launch(launch), counter(launch), values(launch, log), scheduler(launch, log, observers) {
+        : launch(launch), counter(launch), values(launch, log), timer(launch), scheduler(launch, log, observers) {
         races.begin(launch, log);
         observers.push(&counter);
         observers.push(&races);
         observers.push(&values);
+        observers.push(&timer);
     }
 };
 

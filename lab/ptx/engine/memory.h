@@ -96,6 +96,7 @@ template <bool Short> __attribute__((noinline)) bool locate(Access& access, cons
             return false;
         }
         warp.launch().regions[access.slot].written = true;
+        warp.launch().regions[access.slot].updated |= access.kind == UPDATE;
         warp.block->changes += access.kind != UPDATE;
     }
     TELL(*warp.block, accessed(access));

@@ -21,6 +21,7 @@ class Pool {
     Block* start_block(Assignment assignment) {
         Block& block = spare_blocks.size ? *spare_blocks[--spare_blocks.size] : new_block();
         block.number = assignment.block;
+        block.run = assignment.run;
         block.serial = started++;
         block.index[0] = block.number % launch.grid[0];
         block.index[1] = block.number / launch.grid[0] % launch.grid[1];

@@ -117,7 +117,8 @@ class Scheduler {
                     return log.stop(finding_on(ENDLESS, block, wave, {u32(next), path.lanes}));
                 if (code.polls && ++wave.trips[code.polls] > FRUITLESS_POLLS) return wave.polling.put(next, path.lanes);
             } else {
-                TELL(block, issued(path.at, path.lanes));
+                wave.warps[0]->code = &code;
+                TELL(block, issued(*wave.warps[0], path.at, path.lanes));
                 execute(block, wave, code, path.lanes);
                 wave.issued += code.length;
                 fuel -= code.length;

@@ -46,7 +46,7 @@ enum Ordering { WHOLE, PARTS_OF_WARPS, ANY };
 // for another thread, and so may meet a VOLATILE store, which is then a flag.
 enum Algebra { ROUNDS = 256, STEERS = 512, BLOCK_SCOPE = 1024, VOLATILE = 2048, SPINS = 4096 };
 
-enum Watch { COUNTS = 1, RACES = 2, VALUES = 4 };
+enum Watch { COUNTS = 1, RACES = 2, VALUES = 4, TIMES = 8 };
 enum Progress { FINISHED, WANTS_BLOCKS, PAUSED, STOPPED };
 
 enum Finds {
@@ -78,7 +78,8 @@ enum Finds {
     PRINTED
 };
 
-// A PTX instruction is one or more of these. `site` is its number, and `list` where further registers are listed.
+// A PTX instruction is one or more of these. `site` is its number, and `list` where further registers are listed:
+// `listed_count` of them, the results first. A `read_only` load is of memory that the kernel does not write.
 struct Op {
     u64 run;
     s64 value;
@@ -93,6 +94,10 @@ struct Op {
     u8 space;
     u8 block_scope;
     u8 returns;
+    u8 read_only;
+    u8 is_float;
+    u8 result_count;
+    u8 listed_count;
 };
 
 // A basic block. One that waits holds a single instruction, and `awaited` are its mask, or its barrier and count.
@@ -119,6 +124,7 @@ struct Region {
     u32 may_race;
     u32 must_be_set;
     u32 written;
+    u32 updated;
 };
 
 struct Span {
@@ -167,10 +173,58 @@ struct SiteCounts {
     u64 conflicts;
 };
 
-// A block to run, and who watches it.
+// A block to run, who watches it, and the `run` of neighbouring blocks that it belongs to.
 struct Assignment {
     u64 block;
-    u64 watch;
+    u32 watch;
+    u32 run;
+};
+
+// Passes through L1 or shared memory, the cycles that warps `waited`, and sectors: `fetched` from L2, `written` whole,
+// `patched` in part, `updated` by atomics, `evicted` from L2 before they were used again, and met for the `first` time.
+struct SiteTraffic {
+    f64 passes;
+    f64 waited;
+    u64 fetched;
+    u64 written;
+    u64 patched;
+    u64 updated;
+    u64 evicted;
+    u64 first;
+};
+
+// Distinct sectors. Those that are `far` were touched by more than one run of blocks.
+struct RegionTraffic {
+    u64 read;
+    u64 written;
+    u64 far;
+};
+
+// A GPU and a kernel as timing.h needs them. Python fills in all down to `regions`. A cache's sectors are one warp's
+// share of it. `hottest` are the cycles of atomics on one sector, within a run of blocks and across runs.
+struct Model {
+    f32 l1_cycles;
+    f32 l2_cycles;
+    f32 dram_cycles;
+    f32 shared_cycles;
+    f32 barrier_cycles;
+    f32 branch_cycles;
+    f32 atomic_cycles;
+    f32 same_word_cycles;
+    f32 least_passes;
+    u32 l1_sectors;
+    u32 l2_sectors;
+    u32 shares_l1;
+    u32 runs;
+    f32* code_cycles;
+    f32* code_branches;
+    f32* op_cycles;
+    SiteTraffic* sites;
+    RegionTraffic* regions;
+    f64 block_cycles[2];
+    f32 longest_block[2];
+    f32 hottest[2];
+    u32 hottest_site;
 };
 
 // Python fills in all down to `site_counts`, and the engine the rest. Reserved shared memory starts as zeros.
@@ -202,6 +256,7 @@ struct Launch {
     u32 poison;
     u8 lane_order[32];
     u8 wave_order[32];
+    Model* model;
     CodeCounts* code_counts;
     SiteCounts* site_counts;
     u64 waves;

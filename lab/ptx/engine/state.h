@@ -26,7 +26,7 @@ struct Observer {
     virtual void block_resumed(Block&) {}
     virtual void block_ended(Block&) {}
     virtual void warp_started(Warp&) {}
-    virtual void issued(u32 code, u64 lanes) {}
+    virtual void issued(Warp&, u32 code, u64 lanes) {}
     virtual void computing(Warp&, const Op&) {}
     virtual void accessed(const Access&) {}
     virtual void shuffled(Warp&, const Op&, const u32* source, u32 absent) {}
@@ -124,7 +124,7 @@ struct Block {
     Launch* launch;
     Log* log;
     u64 number, issue, trips, changes;
-    u32 id, serial, threads, alive, wave_count, index[3], arrivals[16];
+    u32 id, serial, run, threads, alive, wave_count, index[3], arrivals[16];
     u8* shared;
     List<Observer*> observers, tracers;
     Wave waves[32];
@@ -135,6 +135,7 @@ struct Warp {
     u32 on[32], thread[3][32], choice[32], groups[32];
     u8 *registers, *local, *allocation;
     Block* block;
+    const Code* code;
     u32 lanes, taken, id, first, launched, agreed, voters;
     bool traced;
     List<Flight> flights;

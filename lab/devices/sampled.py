@@ -1,0 +1,109 @@
+"""A program on the PTX engine at its real size, with a sample of each launch's blocks watched for the model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lab.devices.simulated import Simulated
+from lab.model.gpus import GpuDescription
+from lab.model.predictions import Prediction
+from lab.model.program import CopyOp, FillOp, KernelOp, Leaf, Program, RepeatOp, View, leaves
+from lab.predict import plans
+from lab.predict.sample import Sample
+from lab.predict.sass import mix_of
+from lab.predict.work import Stage, Work
+from lab.ptx.launch import EVERYTHING, Observed, Watching
+from lab.ptx.memory import Region
+from lab.ptx.shapes import C
+from lab.ptx.translate import Kernel
+from lab.support.watch import off_the_clock
+
+
+class Sampled(Simulated):
+    """A long launch stops after its sample, unless a later step needs its output or the check could not do without."""
+
+    shows_determinism = False
+    observers = EVERYTHING | C.TIMES
+    quick_instructions = 100_000_000  # A launch of no more warp instructions runs in full, in about a second.
+
+    def __init__(self, program: Program, description: GpuDescription) -> None:
+        self.description = description
+        super().__init__(program, description.gpu)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self.works: list[Work] = []
+        self.partial: set[str] = set()  # Buffers that a launch wrote only in part, since it stopped early.
+        self.blocks = [0, 0]  # Watched, and in all.
+
+    def reset(self, trial: int, inputs: bool = False) -> None:
+        super().reset(trial, inputs)
+        for view in self.program.outputs.values():
+            self.regions[view.storage].mark(unwritten=True)
+
+    def further_trials(self) -> Sequence[str]:
+        return []
+
+    def suspicions(self) -> list[str]:
+        return []  # Blocks that nobody watches leave no mark of what they wrote.
+
+    def covered(self, view: View) -> np.ndarray | None:
+        marks = self.regions[view.storage].unwritten
+        if view.storage not in self.partial or marks is None or 0 in view.shape:
+            return None
+        return np.ndarray(view.shape, np.uint8, marks, view.offset, view.strides) == 0
+
+    def remarks(self) -> list[str]:
+        watched, blocks = self.blocks
+        masks = [mask for view in self.program.outputs.values() if (mask := self.covered(view)) is not None]
+        if not masks:
+            return []
+        checked, size = sum(map(np.count_nonzero, masks)), sum(mask.size for mask in masks)
+        return [
+            f"Only a sample ran: hazards were looked for in {watched:,} of {blocks:,} blocks, and the {checked:,} of "
+            f"{size:,} output elements that the sample wrote were checked."
+        ]
+
+    def prediction(self, is_warm: bool) -> Prediction:
+        return plans.predict(self.works, self.description, is_warm)
+
+    def execute(self, op: Leaf) -> None:
+        super().execute(op)
+        if isinstance(op, FillOp | CopyOp):
+            self.works.append(plans.moving(op))
+
+    def _observe(self, op: KernelOp, kernel: Kernel) -> Observed:
+        binary = self.program.binaries[op.code]
+        with off_the_clock():
+            mix = mix_of(binary, kernel)
+        stage = Stage(op, kernel, mix, binary.figures, self.description)
+        # What fences pass on may go through blocks that nobody watches, and would then look like a race.
+        observers = self.observers & ~(C.RACES if kernel.ordering == C.ANY and op.threads > op.block else 0)
+        sample = Sample(
+            op.grid, observers, kernel.spins, self.quick_instructions, lambda written: self._is_needed(op, written)
+        )
+        observed = self._run(op, kernel, Watching(schedule=sample, model=stage.address))
+        if not sample.is_whole:
+            self.partial.update(region.name for region in observed.written)
+        self.blocks = [self.blocks[0] + len(sample.watched), self.blocks[1] + sample.count]
+        if sample.watched:
+            self.works.append(stage.work(observed, len(sample.watched)))
+        return observed
+
+    def _is_needed(self, op: KernelOp, written: list[Region]) -> bool:
+        """What an earlier step wrote, or atomics add to, looks the same whether or not the other blocks have run."""
+        names = {region.name for region in written}
+        if any(isinstance(each, RepeatOp) for each in self.program.ops) or any(region.is_updated for region in written):
+            return True
+        others = (each for each in leaves(self.program.ops) if each is not op)
+        touched = {name for each in others for name in _storages_of(each)}
+        return (
+            not names or bool(names & touched) or not names <= {view.storage for view in self.program.outputs.values()}
+        )
+
+
+def _storages_of(op: Leaf) -> set[str]:
+    if isinstance(op, KernelOp):
+        views = [view for symbol in op.symbols for view in (symbol.origin, symbol.home) if view]
+        return {name for each in op.parameters for _, name, _ in each.pointers} | {view.storage for view in views}
+    return {getattr(op, "storage", ""), getattr(op, "source", "")}

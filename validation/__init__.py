@@ -1,0 +1,1 @@
+"""Holds the model of time against measurements that others published. docs/validation.md has the results."""
