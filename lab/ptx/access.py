@@ -134,6 +134,8 @@ def _atomic(form: Form, out: Emitter) -> None:
     algebra = 1 + 4 * _UPDATES.index(update) + 2 * (suffix[0] == "s") + (kind.bits == 64)
     if kind.kind == "f" or update in ("exch", "cas", "inc", "dec"):
         algebra |= C.ROUNDS
+    if update == "exch" and not returns:
+        algebra |= C.VOLATILE  # Like a store, it does not learn what it replaces.
     out.algebras[out.site] = algebra | (C.STEERS if returns else 0) | (C.BLOCK_SCOPE if block_scope else 0)
 
 

@@ -1,5 +1,6 @@
 // Finds accesses to one place that nothing orders, whichever of them happened to run first here.
 #pragma once
+#include "claims.h"
 #include "shadow.h"
 
 class Races : public Observer {
@@ -7,6 +8,7 @@ class Races : public Observer {
     Log* log = nullptr;
     Order order;
     Crowds crowds;
+    Claims claims;
     List<Shadow> buffers, shared;  // By slot, and by resident block.
 
     // The access in hand, and the lane and cell that are being looked at.
@@ -28,6 +30,7 @@ class Races : public Observer {
         if (order.clock > 1u << 30) forget();
         order.begin_launch();
         crowds.clear();
+        claims.clear();
         for (u32 slot = FIRST_BUFFER; slot < next.region_count; slot++)
             buffers.grown_to(slot).restart(next.regions[slot].size, order.clock);
     }
@@ -63,6 +66,7 @@ class Races : public Observer {
         } else if (next.kind == POLL || next.kind == SIGNAL || next.kind == UPDATE) {
             atomically(next.lanes);
         } else {
+            if (next.kind == VOLATILE_WRITE && claims.waiters.items.size) for_cells(next.lanes, [&] { claim(); });
             for_cells(next.lanes, [&] { write(); });
             if (next.kind == VOLATILE_WRITE && launch->ordering == ANY)
                 FOR_LANES(each, next.lanes) order.synchronise(next, each);
@@ -166,8 +170,54 @@ class Races : public Observer {
 
     // Whether this thread has spun on a flag that it now sets in its turn.
     bool takes_its_turn(Stamp rival) {
-        return is(VOLATILE, now) && is(VOLATILE, rival) &&
-               find(WAITS, [&](Stamp stamp) { return stamp.time >= rival.time && ordered(stamp); });
+        if (!is(VOLATILE, now) || !is(VOLATILE, rival)) return false;
+        return find(WAITS, [&](Stamp stamp) { return stamp.time >= rival.time && ordered(stamp); }) ||
+               has_seen(rival, now.thread) || has_seen(rival, Claims::ANY_THREAD);
+    }
+
+    u64 flag() const { return key(WAITS) >> SLOT_BITS << SLOT_BITS | access->offset[lane]; }
+    u64 waiter_key(u32 thread) const { return Claims::of_thread(flag(), *access->warp->block, thread); }
+    bool at_first_cell() const { return cell == access->offset[lane] >> shadow->shift; }
+
+    u64 value_there() const {
+        u64 value = 0;
+        const u8* held = access->bytes + access->offset[lane];
+        for (u32 n = 0; n < access->size; n++) value = (value << 8 | value >> 56) ^ held[n];
+        return value;
+    }
+
+    // Whether this access follows a thread's latest wait, and that read from `store`.
+    bool has_seen(Stamp store, u32 thread) {
+        Waiter waiter = claims.waiters.get(waiter_key(thread));
+        return waiter.wait && equal((u8*)&waiter.source, (u8*)&store, sizeof store) && ordered(waiter.wait);
+    }
+
+    // Comes before the wait acquires anything, since what it acquires depends on when it happened to run.
+    void wait() {
+        if (!at_first_cell()) return;
+        Waiter& own = claims.waiters[waiter_key(now.thread)];
+        u64 value = value_there();
+        Stamp earlier = claims.latest.get(Claims::of_value(flag(), value));
+        if (value != own.value) own.rival = {};
+        if (earlier.time > own.last_wrote && !ordered(earlier)) own.rival = earlier;
+        own.wait = now, own.source = shadow->writes[cell], own.value = value, own.may_claim = true;
+        own.draws = claims.draws.grown_to(access->warp->id);
+        Waiter copy = own;
+        if (access->kind == UPDATE) claims.waiters[waiter_key(Claims::ANY_THREAD)] = copy;
+    }
+
+    // Waiting for a value and then storing over it is not atomic. So two threads that do so with the same value race,
+    // unless something other than the flag keeps the second from seeing it as early as the first did.
+    __attribute__((noinline)) void claim() {
+        if (!at_first_cell() || !claims.waiters.places.get(waiter_key(now.thread))) return;
+        Waiter& own = claims.waiters[waiter_key(now.thread)];
+        bool is_blind = is(VOLATILE, now) || (access->kind == SIGNAL && !stores_what_is_there());
+        bool has_drawn = own.draws != claims.draws.grown_to(access->warp->id);
+        if (is_blind && own.may_claim && !has_drawn && own.value == value_there()) {
+            if (own.rival) report(RACE, own.rival);
+            claims.latest[Claims::of_value(flag(), own.value)] = now;
+        }
+        own.may_claim = false, own.rival = {}, own.last_wrote = now.time;
     }
 
     // A write is `marked` if the place had just been read or written, since a repeat of it could overtake that.
@@ -226,7 +276,12 @@ class Races : public Observer {
         u32 own = access->kind != POLL ? UPDATES : is(SPINS, now) ? WAITS : POLLS;
         met = ~0u;
         if (!shadow->use(own)) return give_up();
+        if (own == UPDATES && access->op->returns) claims.draws.grown_to(access->warp->id)++;
         for (u32 next : InOrder(*launch, lanes)) {
+            if (is(SPINS, now))
+                for_cells(1u << next, [&] { wait(); });
+            else if (own == UPDATES && claims.waiters.items.size)
+                for_cells(1u << next, [&] { claim(); });
             if (launch->ordering == ANY) order.synchronise(*access, next);
             for_cells(1u << next, [&] {
                 Stamp last = shadow->writes[cell];

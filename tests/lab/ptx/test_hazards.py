@@ -129,6 +129,19 @@ MISTAKES = {
         "«|__threadfence();» atomicExch(n, 0); }",
         r"race on byte 0 of buffer 'array1'",
     ),
+    **{
+        f"a lock that is tested, and then set by {how}": (
+            f"volatile int* lock = n; if ({who}) {{ «while (*lock) {{}} {take}|while (atomicCAS(n, 0, 1)) {{}}»;\n"
+            f"__threadfence(); y[0] += 1; __threadfence(); {release}; }}",
+            r"race on byte 0 of buffer 'array2'",
+        )
+        for how, who, take, release in [
+            ("blocks", "!t", "*lock = 1", "*lock = 0"),
+            ("warps", "g < 128 && t % 32 == 0", "*lock = 1", "*lock = 0"),
+            ("lanes, with their numbers", "t % 16 == 0", "__threadfence(); *lock = g + 1", "*lock = 0"),
+            ("an exchange", "!t", "atomicExch(n, 1)", "atomicExch(n, 0)"),
+        ]
+    },
     "a flag": (
         "volatile int* flag = n; if (g == 128) { y[0] = 5; «|__threadfence();» *flag = 1; }\n"
         "if (g == 0) { while (!*flag) {} x[0] = y[0]; }",
@@ -240,6 +253,30 @@ IDIOMS = {
         "volatile int* turn = n; if (t % 32 == 0) { while (*turn != g / 32) {} "
         "y[0] += 1; __threadfence(); *turn = g / 32 + 1; }",
         8,
+    ),
+    "turns that come round again": (
+        "",
+        "volatile int* turn = n; if (t % 32 == 0) for (int i = 0; i < 3; i++) { while (*turn != g / 32) {} "
+        "y[0] += 1; __threadfence(); *turn = (g / 32 + 1) % 8; }",
+        24,
+    ),
+    "a lock that one thread takes and another releases": (
+        "",
+        "if (!t) while (atomicCAS(n, 0, 1)) {} __syncthreads(); y[t] += 1; __threadfence(); __syncthreads();"
+        "if (t == 40) *(volatile int*)n = 0;",
+        256,
+    ),
+    "a lock that is tested before the atomic": (
+        "",
+        "volatile int* lock = n; if (t % 32 == 0) for (int i = 0; i < 3; i++) {"
+        "do { while (*lock) {} } while (atomicExch(n, 1)); y[0] += 1; __threadfence(); *lock = 0; }",
+        24,
+    ),
+    "a barrier that reverses its sense": (
+        "",
+        "volatile int* sense = n + 1; if (t % 32 == 0) for (int i = 1; i < 7; i++) { y[g] += 1; __threadfence();"
+        "if (atomicInc((unsigned*)n, 7) == 7) { __threadfence(); *sense = i % 2; } else while (*sense != i % 2) {} }",
+        48,
     ),
     "a barrier across the grid": (
         "",
