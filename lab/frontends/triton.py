@@ -1,7 +1,9 @@
 """Triton kernels, specialised by Triton's own launcher code and compiled by Triton, with or without a GPU."""
 
+import contextlib
 import inspect
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,8 +70,7 @@ def _lower(step: Launch, plan: Plan) -> Lowered:
     except (TypeError, KeyError) as error:
         raise Fault(f"Kernel '{function.__name__}' {str(error).removeprefix('dynamic_func() ')}") from error
     source = ASTSource(function, signature, constants, attributes)
-    files = [inspect.getfile(each.fn) for each in _called(function, {})]
-    key = digest(source.hash(), options.hash(), backend.hash(), _version(), toolkit.version(), files)
+    key = digest(_meaning(source, backend, options), options.hash(), backend.hash(), _version(), toolkit.version())
     built = cached("binaries", key, _Built, lambda: _compile(source, backend, options))
     parameters = [_parameter(kind, bound[name]) for name, kind in signature.items() if kind != "constexpr"]
     parameters += [pointer_to(None)] * _SCRATCH_POINTERS
@@ -82,6 +83,32 @@ def _version() -> str:
     import triton
 
     return triton.__version__
+
+
+@contextlib.contextmanager
+def _compiling(source: Any) -> Iterator[None]:
+    import triton
+
+    try:
+        yield
+    except triton.TritonError as error:
+        raise Fault(f"Kernel '{source.name}' does not compile: {error} {error.__cause__ or ''}".strip()) from error
+
+
+def _meaning(source: Any, backend: Any, options: Any) -> tuple[str, list[tuple[str, str]]]:
+    """The kernel's first IR, with its lines, and the settings that act on it.
+
+    Triton's own hash misses values that are reached through a module, a class or a default argument.
+    """
+    from triton._C.libtriton import get_cache_invalidating_env_vars, ir
+
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    helpers = backend.get_codegen_implementation(options), backend.get_module_map()
+    with _compiling(source):
+        module = source.make_ir(backend.target, options, *helpers, context)
+    return str(module), sorted(get_cache_invalidating_env_vars().items())
 
 
 def _plain(value: Any) -> Any:
@@ -128,12 +155,9 @@ def _compile(source: Any, backend: Any, options: Any) -> _Built:
     import triton
 
     name = source.fn.__name__
-    with triton.knobs.compilation.scope():
-        triton.knobs.compilation.always_compile = True  # Its own cache would name the lines of a copy elsewhere.
-        try:
-            compiled = triton.compile(source, target=backend.target, options=options.__dict__)
-        except triton.TritonError as error:
-            raise Fault(f"Kernel '{name}' does not compile: {error} {error.__cause__ or ''}".strip()) from error
+    with triton.knobs.compilation.scope(), _compiling(source):
+        triton.knobs.compilation.always_compile = True  # Its own cache may be stale, or name the lines of a copy.
+        compiled = triton.compile(source, target=backend.target, options=options.__dict__)
     facts = compiled.metadata
     needs = {
         "thread block clusters": facts.num_ctas > 1,

@@ -6,9 +6,9 @@ from lab import Launch, TritonKernel
 from lab.errors import Fault, Unsupported
 from tests.support import checked, lab, load
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 from tests.lab.frontends import triton_kernels  # noqa: E402
-from tests.lab.frontends.triton_kernels import families, product_plan, row_softmax  # noqa: E402
+from tests.lab.frontends.triton_kernels import doubling, families, product_plan, row_softmax, scale  # noqa: E402
 
 
 @pytest.mark.parametrize("device", ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -88,3 +88,15 @@ def test_bfloat16_goes_through_a_pack_and_a_counterexample(tmp_path):
     saved = re.search(r"--inputs (\S+)", text)[1]
     again = lab(tmp_path, "run", file, kind, "--inputs", saved, "--device", "ptx", out="again", status=1)
     assert [row["status"] for row in again.rows] == ["ok", "wrong"]
+
+
+def scaled(block, **keywords):
+    return checked(
+        doubling, lambda a: [Launch(TritonKernel(scale, BLOCK=block, **keywords), 256 // block, [a.x])], "ptx"
+    )
+
+
+def test_a_constant_in_another_module_is_part_of_the_code(monkeypatch):
+    assert not scaled(128).complaint
+    monkeypatch.setattr(triton_kernels.settings, "GAIN", triton.language.constexpr(3.0))
+    assert "elements are off" in scaled(128).complaint

@@ -1,5 +1,7 @@
 """Kernels in the manner of Triton's tutorials. `BUG` plants a mistake in each."""
 
+from types import ModuleType
+
 import ml_dtypes
 import numpy as np
 import triton
@@ -100,3 +102,14 @@ def product_plan(a, bug, transposed=False, **keywords):
 
 
 softmax = families("bfloat16")["softmax"]
+
+
+settings = ModuleType("settings")
+settings.GAIN = tl.constexpr(2.0)
+doubling = Family("doubling", lambda rng: {"x": rng.random(256, np.float32)}, lambda x: {"x": 2 * x})
+
+
+@triton.jit
+def scale(x, BLOCK: tl.constexpr):
+    at = x + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(at, tl.load(at) * settings.GAIN)
