@@ -44,6 +44,8 @@ class Frontend:
 
 def dim_of(step: Launch) -> tuple[int, ...]:
     """The launch's extent on each axis."""
+    if callable(step.dim):
+        raise Fault("A launch's `dim` is a number or a tuple, not a function. Work the grid out in the variant.")
     dim = tuple(int(n) for n in np.atleast_1d(step.dim))
     if min(dim) < 0:
         raise Fault(f"Cannot launch dim={dim}, which is negative.")

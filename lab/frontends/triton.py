@@ -2,7 +2,9 @@
 
 import contextlib
 import inspect
+import math
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +20,7 @@ from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import inspect_cubin, key_of
 from lab.frontends.toolchain.lines import Place, with_users_lines
 from lab.frontends.toolchain.sources import python_lines
-from lab.model.buffers import Buffer
+from lab.model.buffers import Buffer, is_contiguous
 from lab.model.numbers import type_named
 from lab.model.plan import Plan
 from lab.model.program import Binary, Parameter
@@ -27,6 +29,7 @@ from lab.support.cache import cached, digest, folder
 
 _SCALARS = {"fp16": "f2", "bf16": "bfloat16", "fp32": "f4", "fp64": "f8", "i1": "i1", "u1": "u1"}
 _SCALARS |= {f"{sign}{bits}": f"{sign}{bits // 8}" for sign in "iu" for bits in (8, 16, 32, 64)}
+_LOAD = re.compile(r"\btt\.load .*: tensor<([\dx]+)x!tt\.ptr")
 _SCRATCH_POINTERS = 2  # Triton's launcher appends these. They are null unless the kernel asks for the memory.
 
 
@@ -34,11 +37,12 @@ class _Built(msgspec.Struct):
     binary: Binary
     shared_bytes: int
     warps: int
+    smallest_load: int | None
 
 
 @dataclass
 class _Tensor:
-    """What Triton asks of a tensor. Allocations are aligned on every device, so a view's offset decides."""
+    """What Triton and heuristics ask of a tensor. Allocations are aligned, so a view's offset decides alignment."""
 
     buffer: Buffer
 
@@ -46,14 +50,43 @@ class _Tensor:
     def dtype(self) -> str:
         return self.buffer.dtype.name
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.buffer.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.buffer.ndim
+
     def data_ptr(self) -> int:
         return self.buffer.offset
+
+    def dim(self) -> int:
+        return self.ndim
+
+    def numel(self) -> int:
+        return self.buffer.size
+
+    def element_size(self) -> int:
+        return self.buffer.dtype.itemsize
+
+    def is_contiguous(self) -> bool:
+        return is_contiguous(self.buffer)
+
+    def size(self, dim: int | None = None) -> int | tuple[int, ...]:
+        return self.shape if dim is None else self.shape[dim]
+
+    def stride(self, dim: int | None = None) -> int | tuple[int, ...]:
+        strides = tuple(stride // self.element_size() for stride in self.buffer.strides)
+        return strides if dim is None else strides[dim]
 
 
 def _lower(step: Launch, plan: Plan) -> Lowered:
     need_gpu_code(plan, "Triton")
     if step.block_dim is not None:
         raise Fault("A Triton kernel's block follows from `num_warps`. Give that to TritonKernel, and no `block_dim`.")
+    for name in (name for name, value in step.kernel.keywords.items() if isinstance(value, Buffer)):
+        raise Fault(f"The buffer for '{name}' is a keyword of TritonKernel. Give it by position, in Launch's `args`.")
     os.environ.setdefault("TRITON_CACHE_DIR", str(folder("triton")))
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource, make_backend
@@ -76,7 +109,8 @@ def _lower(step: Launch, plan: Plan) -> Lowered:
     parameters += [pointer_to(None)] * _SCRATCH_POINTERS
     lines = {unit: count for each in _called(function, {}) for unit, count in python_lines(each.fn).items()}
     shape = 32 * built.warps, 1, 1
-    return Lowered(function.__name__, built.binary, grid_axes(step), shape, built.shared_bytes, parameters, lines)
+    rest = parameters, lines, _suspicions(function.__name__, built, step)
+    return Lowered(function.__name__, built.binary, grid_axes(step), shape, built.shared_bytes, *rest)
 
 
 def _version() -> str:
@@ -123,7 +157,15 @@ def _unwrapped(kernel: TritonKernel, arguments: list[Any], plan: Plan) -> tuple[
     while not isinstance(function, JITFunction):
         if isinstance(function, Heuristics):
             for name, choose in function.values.items():
-                keywords[name] = choose(dict(zip(function.arg_names, arguments, strict=False)) | keywords)
+                try:
+                    keywords[name] = choose(dict(zip(function.arg_names, arguments, strict=False)) | keywords)
+                except AttributeError as error:
+                    if not isinstance(error.obj, _Tensor):
+                        raise
+                    raise Fault(
+                        f"The heuristic for '{name}' asks a buffer for `{error.name}`, which only a torch tensor has. "
+                        f"Give TritonKernel the function inside the heuristics, and {name} as a keyword."
+                    ) from error
         elif isinstance(function, Autotuner):
             first = {name: value for name, value in function.configs[0].all_kwargs().items() if name not in keywords}
             if first.keys() & function.configs[0].kwargs.keys():
@@ -168,7 +210,19 @@ def _compile(source: Any, backend: Any, options: Any) -> _Built:
         raise Unsupported(f"Kernel '{name}' needs {what}. For --arch 80, Triton does without; or launch it in a Call.")
     binary = inspect_cubin(facts.name, compiled.asm["cubin"], with_users_lines(compiled.asm["ptx"], _locate))
     key = key_of(binary.figures, binary.ptx or "", binary.symbol)  # The cubin itself holds the paths of its source.
-    return _Built(msgspec.structs.replace(binary, key=key), facts.shared, facts.num_warps)
+    loads = (math.prod(map(int, shape.split("x"))) for shape in _LOAD.findall(compiled.asm["ttgir"]))
+    return _Built(msgspec.structs.replace(binary, key=key), facts.shared, facts.num_warps, min(loads, default=None))
+
+
+def _suspicions(name: str, built: _Built, step: Launch) -> list[str]:
+    is_in_place = any(isinstance(value, Buffer) and value.storage.role == "inout" for value in step.args)
+    if not is_in_place or built.smallest_load is None or built.smallest_load >= 32 * built.warps:
+        return []
+    return [
+        f"Kernel '{name}' loads {built.smallest_load} elements with {32 * built.warps} threads, so Triton repeats the "
+        "load in the spare ones. That races with a store in place, even if they drop the value: lower `num_warps` or "
+        "enlarge the block, until each thread has an element."
+    ]
 
 
 def _parameter(kind: Any, value: Any) -> Parameter:

@@ -100,3 +100,31 @@ def test_a_constant_in_another_module_is_part_of_the_code(monkeypatch):
     assert not scaled(128).complaint
     monkeypatch.setattr(triton_kernels.settings, "GAIN", triton.language.constexpr(3.0))
     assert "elements are off" in scaled(128).complaint
+
+
+def test_a_race_of_spare_warps_comes_with_its_remedy():
+    assert re.search("race on.*64 elements with 128 threads.*lower `num_warps`", scaled(64).complaint)
+    assert not scaled(64, num_warps=2).complaint
+
+
+def test_heuristics_see_shapes_and_strides():
+    kernel = triton.heuristics({"BLOCK": lambda given: given["x"].shape[0] * given["x"].stride(0)})(scale)
+    assert not checked(doubling, lambda a: [Launch(TritonKernel(kernel), 1, [a.x])], "ptx").complaint
+
+
+@pytest.mark.parametrize(
+    ("launch", "message"),
+    [
+        (lambda x: Launch(TritonKernel(scale, BLOCK=256), lambda meta: (1,), [x]), "not a function"),
+        (lambda x: Launch(TritonKernel(scale, BLOCK=256, x=x), 1), "'x' is a keyword.*`args`"),
+        (
+            lambda x: Launch(
+                TritonKernel(triton.heuristics({"BLOCK": lambda given: given["x"].device})(scale)), 1, [x]
+            ),
+            "asks a buffer for `device`",
+        ),
+    ],
+)
+def test_habits_from_torch_are_explained(launch, message):
+    with pytest.raises(Fault, match=message):
+        load(doubling, lambda a: [launch(a.x)], "ptx")
