@@ -1,6 +1,8 @@
 """A `CudaKernel` to a binary, from text or from a file of any of its kinds."""
 
+import os
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +13,7 @@ from lab.errors import Fault
 from lab.formats.ptx import parse, plain_name
 from lab.frontends.toolchain import nvcc, toolkit
 from lab.frontends.toolchain.binary import assemble, find_entry, inspect_cubin
-from lab.frontends.toolchain.headers import headers_of, read_source
+from lab.frontends.toolchain.headers import Headers, headers_of, read_source
 from lab.frontends.toolchain.lines import Place, lines_within, with_own_lines, with_users_lines
 from lab.frontends.toolchain.signature import split_signature, with_signature
 from lab.frontends.toolchain.sources import count_lines, unit_name
@@ -22,6 +24,10 @@ from lab.support.cache import cached, digest
 
 _SUFFIXES = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".ptx", ".cubin")
 _PTXAS_OPTIONS = ("--maxrregcount", "-maxrregcount", "--fmad", "-fmad", "--Ofast-compile", "-Ofc")
+# With these, only the compiler knows what it reads.
+_OPAQUE_OPTIONS = re.compile(
+    r"@|-optf|--options-file|--?i?sysroot|-i(with)?prefix|-Wp\b|-Xpreprocessor|--?specs|--include(?!-path)"
+)
 _UNINITIALISED = re.compile(r"^(?:\.\w+ )?\.const \.align \d+ \.\w+ ([\w$]+)(\[\d+\])?;", re.MULTILINE)
 
 
@@ -51,9 +57,7 @@ def compile_kernel(kernel: CudaKernel, home: Path, arch: int) -> Compiled:
         return _prebuilt(kernel.name, path)
     text = read_source(path) if is_file else str(kernel.source)
     folders = [path.parent, *(home.parent / directory for directory in kernel.include)]
-    flagged = map(Path, _values(kernel.options, "-I", "--include-path"))
-    forced = "".join(f'#include "{name}"\n' for name in _values(kernel.options, "-include", "--pre-include"))
-    headers = headers_of(forced + text, [*folders, *flagged, Path.cwd()])
+    headers = _headers(text, folders, kernel.options)
     all_text = "\n".join([text, *headers.texts.values()])
     held_at = lines_within(text, read_source(home)) if not is_file and home.is_file() else {}
 
@@ -74,11 +78,37 @@ def compile_kernel(kernel: CudaKernel, home: Path, arch: int) -> Compiled:
         binary = assemble(kernel.name, symbol, ptx, arch, _for_ptxas(kernel.options))
         return msgspec.structs.replace(binary, types=types)
 
-    module = digest(text, headers.key, tuple(kernel.options))
+    module = digest(text, headers.key, tuple(kernel.options), nvcc.environment())
     compilers = toolkit.version(), toolkit.nvrtc_version(), nvcc.version()
     key = digest(module, kernel.name, arch, compilers, path.name, home.name if held_at else None, held_at)
     lines = {unit_name(file): count_lines(source) for file, source in ({path: text} | headers.texts).items()}
     return Compiled(cached("binaries", key if headers.complete else None, Binary, build), module, lines, all_text)
+
+
+def _headers(text: str, folders: Sequence[Path], options: Sequence[str]) -> Headers:
+    """Those in `folders`, and wherever the options or the environment send either compiler."""
+    environment = nvcc.environment()
+    added = [environment.get(name, "") for name in nvcc.FLAG_VARIABLES]
+    given = [*options, *(word for flags in added for word in _words(flags))]
+    forwarded = [word for value in _values(given, "-Xcompiler", "--compiler-options") for word in _words(value)]
+    flags = [*given, *(part for word in forwarded for part in word.split(","))]
+
+    def named(*by: str) -> list[str]:
+        return [name for value in _values(flags, *by) for name in dict.fromkeys([value, *value.split(",")])]
+
+    searched = named("-I", "--include-path", "-isystem", "--system-include", "-iquote", "-idirafter")
+    searched += [folder for name in nvcc.PATH_VARIABLES for folder in environment.get(name, "").split(os.pathsep)]
+    forced = "".join(f'#include "{name}"\n' for name in named("-include", "--pre-include", "-imacros"))
+    headers = headers_of(forced + text, list(dict.fromkeys([*folders, *map(Path, searched), Path.cwd()])))
+    headers.complete &= not any(map(_OPAQUE_OPTIONS.match, flags))
+    return headers
+
+
+def _words(flags: str) -> list[str]:
+    try:
+        return shlex.split(flags)
+    except ValueError as error:
+        raise Fault(f"Cannot read the compiler's flags {flags!r}: {error}.") from error
 
 
 def _prebuilt(name: str, path: Path) -> Compiled:

@@ -12,6 +12,8 @@ from pathlib import Path
 from lab.errors import Fault, Unsupported
 from lab.frontends.toolchain import toolkit
 
+FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "INCLUDES", "SYSTEM_INCLUDES")
+PATH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH")
 _ENTRY = "kernel_lab_entry"
 # Files often include these and never use them. Where one is not installed, an empty file stands in for it.
 _LIBRARY_HEADERS = {
@@ -28,6 +30,11 @@ _MOST_ERRORS = 4
 def host_compiler() -> str | None:
     """The C++ compiler whose headers nvcc reads."""
     return shutil.which(os.environ.get("NVCC_CCBIN") or "g++")
+
+
+def environment() -> dict[str, str]:
+    """The variables that are set and that give nvcc or the host's compiler more flags or folders."""
+    return {name: os.environ[name] for name in (*FLAG_VARIABLES, *PATH_VARIABLES) if name in os.environ}
 
 
 @functools.cache

@@ -105,3 +105,36 @@ def test_a_header_with_an_unused_library_runs_from_a_pack_in_blocks_of_three_axe
     lab(tmp_path, "pack", write(tmp_path / "d.py", variant), "--out", "p.zip")
     (tmp_path / "k.CUH").unlink()
     assert lab(tmp_path, "run", "p.zip", "--device", "ptx").row("cube")["warps"] == "6"
+
+
+doubling = Family("doubling", lambda rng: {"x": rng.random(32, np.float32)}, lambda x: {"y": 2 * x})
+KERNEL = "__global__ void k(const float* x, float* y) { int t = threadIdx.x; y[t] = x[t] * (FACTOR); }"
+
+
+def complaint(before, factor="2", name="k", options=(), after="", **symbols):
+    """Of a kernel that is right if its factor is 2."""
+    kernel = CudaKernel(f"{before}\n{KERNEL.replace('FACTOR', factor)}\n{after}", name, options=options)
+    return checked(doubling, lambda a: [Launch(kernel, 32, [a.x, a.y], block_dim=32, symbols=symbols)], "ptx").complaint
+
+
+@needs_a_host_compiler
+@pytest.mark.parametrize(
+    ("options", "environment"),
+    [
+        (["-isystem", "{}"], {}),
+        (["-Xcompiler", "-iquote,{}"], {}),
+        (["--options-file", "{}/flags"], {}),
+        ([], {"CPATH": "{}"}),
+        ([], {"NVCC_APPEND_FLAGS": "-I/absent,{}"}),
+    ],
+)
+def test_an_edited_header_is_compiled_however_it_is_found(tmp_path, monkeypatch, options, environment):
+    (tmp_path / "flags").write_text(f"-I{tmp_path}")
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value.format(tmp_path))
+    for gain in (2, 3):
+        (tmp_path / "gain.h").write_text(f"#define GAIN {gain}")
+        found = complaint(
+            '#include <stdio.h>\n#include "gain.h"', "GAIN", options=[o.format(tmp_path) for o in options]
+        )
+        assert bool(found) == (gain != 2)
