@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lab.errors import Fault, unknown
-from lab.formats.ptx import Variable, initial_bytes, plain_name, variables_of
+from lab.formats.ptx import Variable, initial_bytes, lasting_name, plain_name, qualified_name, variables_of
 from lab.frontends.base import Lowered
 from lab.model.buffers import Buffer, Data, is_contiguous
 from lab.model.plan import Plan
@@ -29,6 +29,25 @@ class _Use:
     into: list[Symbol]
 
 
+def _names(variables: list[Variable], declared: list[str]) -> dict[str, str]:
+    """For each variable's full name, its name in the source's text, which lacks any scope that a macro opens."""
+    names = {name: name for name in declared}
+    for full in (qualified_name(variable.name) for variable in variables):
+        names[full] = max((name for name in declared if f"::{full}".endswith(f"::{name}")), key=len, default=full)
+    return names
+
+
+def _meant(written: str, names: dict[str, str], kernel: str) -> str:
+    """Namespaces may be left out where only one variable fits."""
+    name = written.removeprefix("::")
+    fitting = {names[name]} if name in names else {names[full] for full in names if full.endswith(f"::{name}")}
+    if not fitting:
+        raise Fault(f"Kernel '{kernel}': {unknown('symbol', written, names)}")
+    if len(fitting) > 1:
+        raise Fault(f"Kernel '{kernel}': the symbol '{written}' may be {' or '.join(sorted(fitting))}. Write which.")
+    return fitting.pop()
+
+
 class Symbols:
     """Hears of each launch, and fills in their symbols when all are known. `view` enters a buffer in the program."""
 
@@ -40,17 +59,19 @@ class Symbols:
     def of(self, step: Launch, lowered: Lowered) -> list[Symbol]:
         """The list that `settle` fills for this launch."""
         ptx = lowered.code.ptx if isinstance(lowered.code, Binary) and lowered.module else None
-        variables = {plain_name(variable.name): variable for variable in variables_of(ptx or "")}
+        variables = variables_of(ptx or "")
+        names = _names(variables, lowered.declared() if step.symbols or self.waiting else [])
         for written, value in step.symbols.items():
-            name = written.rpartition("::")[2]
-            if name not in variables and not lowered.declares(name):
-                raise Fault(f"Kernel '{lowered.name}': {unknown('symbol', written, variables)}")
-            self.waiting[lowered.module, name] = self._buffer(name, value)
+            name = _meant(written, names, lowered.name)
+            self.waiting[lowered.module, name] = self._buffer(name.rpartition("::")[2], value)
         into: list[Symbol] = []
-        for name, variable in variables.items():
-            identity = lowered.module, name
+        filed = [names[qualified_name(variable.name)] for variable in variables]
+        for name, variable in zip(filed, variables, strict=True):
+            identity, key = (lowered.module, lasting_name(variable.name)), (lowered.module, name)
+            if key in self.waiting and filed.count(name) > 1:
+                raise Fault(f"Kernel '{lowered.name}' has several variables called '{name}'. Give each its own name.")
             # As after cudaMemcpyToSymbol, constant data stays set. Other data is the kernel's to change.
-            buffer = (self.waiting.get if variable.space == "const" else self.waiting.pop)(identity, None)
+            buffer = (self.waiting.get if variable.space == "const" else self.waiting.pop)(key, None)
             if buffer is not None and (size := buffer.size * buffer.dtype.itemsize) > variable.size:
                 raise Fault(f"The symbol '{name}' has {variable.size} bytes, but got {size}, of {buffer.dtype}.")
             self.uses.append(_Use(identity, lowered.code.key, variable, buffer, into))
@@ -58,6 +79,11 @@ class Symbols:
 
     def _buffer(self, name: str, value: object) -> Buffer:
         if not isinstance(value, Buffer):
+            if isinstance(value, np.ndarray | np.generic) and value.dtype.hasobject:
+                raise Fault(
+                    f"The symbol '{name}' holds a pointer, and symbols take only numbers. "
+                    "Pass the struct or the buffer as an argument of the kernel."
+                )
             if not isinstance(value, np.ndarray | np.generic):
                 raise Fault(f"The symbol '{name}' needs a buffer or a NumPy value, whose type is known, not {value!r}.")
             array = np.ascontiguousarray(value).reshape(-1)
@@ -77,7 +103,7 @@ class Symbols:
             elif is_mutable and users[use.identity] > 1 and use.identity not in homes:
                 initial = np.frombuffer(initial_bytes(use.variable), np.uint8)
                 homes[use.identity] = self.plan.allocate(
-                    use.identity[1], initial.shape, np.uint8, "kept", Data(initial)
+                    plain_name(use.variable.name), initial.shape, np.uint8, "kept", Data(initial)
                 )
             home = homes.get(use.identity)
             origin = home if use.given is None else use.given

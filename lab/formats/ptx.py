@@ -110,6 +110,7 @@ _FILE = re.compile(r'\.file\s+(\d+)\s+"(.*?)"')
 _PLACE = re.compile(r"(?:\.loc|inlined_at)\s+(\d+)\s+(\d+)")
 # Not the number of a template's argument, of a substitution or of a namesake.
 _LENGTH = re.compile(r"(?<!L[a-z])(?<![ST_\d])\d+")
+_PRIVATE = ("_INTERNAL_", "_GLOBAL__N_")  # The namespaces of what is static or in one without a name.
 _HEADER = re.compile(
     r"\.(entry|func)\s*(?:\.attribute\(.*?\)\s*)?(?:\((.*?)\))?\s*([\w$]+)\s*(?:\((.*?)\))?([^{;]*)([{;])", re.S
 )
@@ -167,11 +168,29 @@ def initial_bytes(variable: Variable) -> bytes:
 def plain_name(symbol: str, part: int = -1) -> str:
     """A name in the source. A mangled one has several parts, each after its length: a variable's is the last."""
     symbol = symbol.rpartition(":")[2].partition("#")[0].lstrip("%")
+    parts = _parts(symbol)
+    return parts[part] if parts else symbol
+
+
+def qualified_name(symbol: str) -> str:
+    """A variable's name after those of its namespaces, such as `p::c`."""
+    return "::".join(part for part in _parts(symbol) if not part.startswith(_PRIVATE)) or symbol
+
+
+def lasting_name(symbol: str) -> str:
+    """A symbol without the parts that differ from one compilation of its source to the next."""
+    for part in _parts(symbol):
+        if part.startswith(_PRIVATE):
+            symbol = symbol.replace(f"{len(part)}{part}", "")
+    return symbol
+
+
+def _parts(symbol: str) -> list[str]:
     parts, rest = [], symbol if symbol.startswith("_Z") else ""
     while length := _LENGTH.search(rest):
         name, rest = rest[length.end() :][: int(length[0])], rest[length.end() + int(length[0]) :]
         parts += [name] if len(name) == int(length[0]) else []
-    return parts[part] if parts else symbol
+    return parts
 
 
 def number(text: str) -> Number:
@@ -189,7 +208,7 @@ def _list(text: str | None) -> list[Variable]:
 
 
 def _variable(text: str) -> Variable | None:
-    found = _DECLARATION.search(text)
+    found = _DECLARATION.search(text.replace(".attribute(.managed)", ""))
     kind = found and re.search(r"\.([busf](\d+))\b", found[2])
     if not found or not kind:
         return None

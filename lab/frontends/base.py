@@ -17,8 +17,8 @@ from lab.model.steps import Launch
 class Lowered:
     """A launch, ready to run. `lines` are those of each unit of source, and `suspicions` may explain a failure.
 
-    Kernels of one `module` share their `__constant__` and `__device__` variables. It `declares` some that this one
-    may not use.
+    Kernels of one `module` share their `__constant__` and `__device__` variables. Those that it has `declared`
+    include some that this one does not use.
     """
 
     name: str
@@ -30,7 +30,7 @@ class Lowered:
     lines: dict[str, int]
     suspicions: list[str] = field(default_factory=list)
     module: str = ""
-    declares: Callable[[str], bool] = lambda name: False
+    declared: Callable[[], list[str]] = list
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def launch_of(compiled: Compiled, step: Launch, plan: Plan) -> Lowered:
     binary, shape = compiled.binary, shape_of(step, plan)
     x, y, z = (n if step.tiled else math.ceil(n / threads) for n, threads in zip(grid_axes(step), shape, strict=True))
     parameters, suspicions = pack_arguments(binary, step.args), mismatches(binary, step.args)
-    rest = compiled.lines, suspicions, compiled.module, compiled.declares
+    rest = compiled.lines, suspicions, compiled.module, compiled.declared
     return Lowered(binary.figures.name, binary, (x, y, z), shape, 0, parameters, *rest)
 
 

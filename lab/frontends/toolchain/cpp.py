@@ -10,9 +10,10 @@ from pathlib import Path
 import msgspec
 
 from lab.errors import Fault
-from lab.formats.ptx import parse, plain_name
+from lab.formats.ptx import parse, qualified_name
 from lab.frontends.toolchain import nvcc, toolkit
 from lab.frontends.toolchain.binary import assemble, find_entry, inspect_cubin
+from lab.frontends.toolchain.declarations import declarations_in
 from lab.frontends.toolchain.headers import Headers, headers_of, read_source
 from lab.frontends.toolchain.lines import Place, lines_within, with_own_lines, with_users_lines
 from lab.frontends.toolchain.signature import split_signature, with_signature
@@ -40,9 +41,9 @@ class Compiled:
     lines: dict[str, int] = field(default_factory=dict)
     text: str = ""
 
-    def declares(self, name: str) -> bool:
-        """Whether the source has a `__constant__` or `__device__` variable of this name."""
-        return bool(re.search(rf"\b__(constant|device)__\b[^;{{}}()]*\b{re.escape(name)}\b", self.text))
+    def declared(self) -> list[str]:
+        """The source's `__constant__` and `__device__` variables, with their namespaces."""
+        return list(declarations_in(self.text).variables)
 
 
 def compile_kernel(kernel: CudaKernel, home: Path, arch: int) -> Compiled:
@@ -143,12 +144,10 @@ def _for_ptxas(options: Sequence[str]) -> tuple[str, ...]:
 
 def _with_zero_initialisers(ptx: str, source: str) -> str:
     """PTX leaves out an initialiser of zeros, so only the source tells such constant data from data that is unset."""
-    code = re.sub(r"//.*|/\*(?s:.*?)\*/", "", source)
 
     def declared(variable: re.Match[str]) -> str:
-        name = re.escape(plain_name(variable[1]))
-        is_bare = re.search(rf"\b__constant__\b[^;{{}}]*?\b{name}\s*(?:\[[^\]]*\]\s*)*[;,]", code)
-        return variable[0] if is_bare else f"{variable[0][:-1]} = {'{0}' if variable[2] else '0'};"
+        is_set = declarations_in(source).is_initialised(qualified_name(variable[1]))
+        return f"{variable[0][:-1]} = {'{0}' if variable[2] else '0'};" if is_set else variable[0]
 
     return _UNINITIALISED.sub(declared, ptx)
 

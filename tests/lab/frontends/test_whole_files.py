@@ -138,3 +138,35 @@ def test_an_edited_header_is_compiled_however_it_is_found(tmp_path, monkeypatch,
             '#include <stdio.h>\n#include "gain.h"', "GAIN", options=[o.format(tmp_path) for o in options]
         )
         assert bool(found) == (gain != 2)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "element", "is_set"),
+    [
+        ("__constant__ float c[4] __attribute__((aligned(16)));", "c[t & 3]", False),
+        ("__constant__ float c[4] __attribute__((aligned(16))) = {};", "c[t & 3]", True),
+        ("__constant__ struct { float a, b; } c;", "c.a", False),
+        ("__constant__ struct __align__(8) { float a, b; } c{};", "c.a", True),
+        ("__constant__ float b[2] = {0, 0}, c[2];", "c[t & 1]", False),
+        ("#define TABLE(name) __constant__ float name[2]\nTABLE(c);", "c[t & 1]", False),
+        ("#define SPACE __constant__\nSPACE float c[2] = {0};", "c[t & 1]", True),
+        ("__constant__ float c[2]\n#ifdef ZERO\n= {0}\n#endif\n;", "c[t & 1]", False),
+        ("extern __constant__ float c[2]; __constant__ float c[2] = {0, 0};", "c[t & 1]", True),
+        ("namespace p { __constant__ float c = 0; } namespace q { __constant__ float c; }", "p::c", True),
+        ("namespace p { __constant__ float c = 0; } namespace q { __constant__ float c; }", "q::c", False),
+    ],
+)
+def test_constant_data_is_set_only_by_an_initialiser(declaration, element, is_set):
+    found = complaint(declaration, f"2 + {element}")
+    assert found == "" if is_set else "which nobody set" in found
+
+
+def test_symbols_keep_their_namespaces():
+    source = "namespace p { __constant__ float c; } namespace q { __constant__ float c; __managed__ float d; }"
+    one, three = np.float32(1), np.float32(3)
+    assert not complaint(source, "(p::c - q::c) * q::d", **{"p::c": three, "q::c": one, "d": one})
+    assert "nobody set" in complaint(source, "q::c", **{"p::c": np.float32(2)})
+    with pytest.raises(Fault, match="'c' may be p::c or q::c"):
+        complaint(source, "q::c", c=one)
+    with pytest.raises(Fault, match="'d' holds a pointer"):
+        complaint(source, d=np.zeros((), IMAGE))
