@@ -9,14 +9,14 @@ from pathlib import Path
 
 import msgspec
 
-from lab.errors import Fault
+from lab.errors import Fault, unknown
 from lab.formats.ptx import parse, qualified_name
 from lab.frontends.toolchain import nvcc, toolkit
 from lab.frontends.toolchain.binary import assemble, find_entry, inspect_cubin
 from lab.frontends.toolchain.declarations import declarations_in
 from lab.frontends.toolchain.headers import Headers, headers_of, read_source
 from lab.frontends.toolchain.lines import Place, lines_within, with_own_lines, with_users_lines
-from lab.frontends.toolchain.signature import split_signature, with_signature
+from lab.frontends.toolchain.signature import NAMING, split_signature, with_signature
 from lab.frontends.toolchain.sources import count_lines, unit_name
 from lab.model.program import Binary
 from lab.model.steps import CudaKernel
@@ -29,6 +29,7 @@ _PTXAS_OPTIONS = ("--maxrregcount", "-maxrregcount", "--fmad", "-fmad", "--Ofast
 _OPAQUE_OPTIONS = re.compile(
     r"@|-optf|--options-file|--?i?sysroot|-i(with)?prefix|-Wp\b|-Xpreprocessor|--?specs|--include(?!-path)"
 )
+_NEEDS_HOST = re.compile(r"open source file|host functions are not allowed|in JIT mode|unrecognized option")
 _UNINITIALISED = re.compile(r"^(?:\.\w+ )?\.const \.align \d+ \.\w+ ([\w$]+)(\[\d+\])?;", re.MULTILINE)
 
 
@@ -73,7 +74,12 @@ def compile_kernel(kernel: CudaKernel, home: Path, arch: int) -> Compiled:
             return assemble(kernel.name, find_entry(kernel.name, entries), with_own_lines(text, path.name), arch)
         paths = [f"-I{directory}" for directory in (*folders, *toolkit.headers())]
         options = [f"--gpu-architecture=compute_{arch}", "--generate-line-info", *paths, *kernel.options]
-        ptx, symbol = _to_ptx(with_signature(text, kernel.name), path.name, kernel.name, options)
+        try:
+            ptx, symbol = _to_ptx(with_signature(text, kernel.name), path.name, kernel.name, options)
+        except Fault as refusal:
+            if _is_misnamed(refusal):
+                raise Fault(_misnamed(kernel.name, all_text)) from refusal
+            raise
         ptx, types = split_signature(with_users_lines(ptx, locate))
         ptx = _with_zero_initialisers(ptx, all_text)
         binary = assemble(kernel.name, symbol, ptx, arch, _for_ptxas(kernel.options))
@@ -125,16 +131,37 @@ def _is_users(file: str) -> bool:
 
 
 def _to_ptx(source: str, filename: str, entry: str, options: Sequence[str]) -> tuple[str, str]:
-    """NVRTC is quicker, and needs no host compiler. What it cannot compile may be a whole program, for nvcc."""
+    """NVRTC is quicker, and needs no host compiler. What it cannot compile may need the host's headers, and nvcc."""
     try:
         return toolkit.compile_cuda(source, filename, entry, options)
     except Fault as refusal:
-        needs_host = re.search(
-            r"open source file|host functions are not allowed|in JIT mode|unrecognized option", str(refusal)
-        )
-        if not needs_host:
+        needs_host = _NEEDS_HOST.search(str(refusal))
+        if not needs_host and (_is_misnamed(refusal) or nvcc.host_compiler() is None):
             raise
-    return nvcc.compile_file(source, filename, entry, options)
+        try:
+            return nvcc.compile_file(source, filename, entry, options)
+        except Fault as second:
+            # nvcc's words are the better ones where NVRTC only missed what the host's headers define.
+            is_better = needs_host or ("is undefined" in str(refusal) and "Unknown option" not in str(second))
+            raise (second if is_better or _is_misnamed(second) else refusal) from None
+
+
+def _is_misnamed(refusal: Fault) -> bool:
+    """Whether the first error is in what names the kernel, so that the source itself compiles."""
+    first = re.search(r"(\S+)\(\d+\): (?:catastrophic )?error", str(refusal))
+    return first is not None and first[1] in (NAMING, "__nv_name_map")
+
+
+def _misnamed(name: str, source: str) -> str:
+    kernels, plain = declarations_in(source).kernels, name.partition("<")[0].strip()
+    if plain in kernels:
+        return (
+            f"'{name}' does not single out one kernel. Give a template all its arguments, as in '{plain}<float, 4>', "
+            "and give overloads names of their own."
+        )
+    if inside := [kernel for kernel in kernels if kernel.endswith(f"::{plain}")]:
+        return f"Kernel '{name}' is in a namespace. Write '{inside[0]}{name.removeprefix(plain)}'."
+    return unknown("kernel", name, set(kernels))
 
 
 def _for_ptxas(options: Sequence[str]) -> tuple[str, ...]:

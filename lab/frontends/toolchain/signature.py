@@ -20,6 +20,7 @@ _TYPES = {
     "unsigned long long": "uint64",
     "__nv_bfloat16": "bfloat16",
 }
+NAMING = "kernel_lab_naming"  # The file in which compilers report a name that is not one kernel's.
 _POINTER = 64
 _TABLE = "kernel_lab_signature"
 
@@ -29,8 +30,7 @@ def with_signature(source: str, entry: str) -> str:
     numbers = "\n".join(
         f"template <> struct number<{name}> {{ static const int is = {n}; }};" for n, name in enumerate(_TYPES, 1)
     )
-    return f"""{source}
-struct __half;
+    templates = f"""struct __half;
 struct __nv_bfloat16;
 namespace kernel_lab {{
 template <class T> struct number {{ static const int is = 0; }};
@@ -40,10 +40,14 @@ template <class T> struct number<T*> {{ static const int is = {_POINTER} | numbe
 template <class F> struct table;
 template <class... A>
 struct table<void (*)(A...)> {{ unsigned char of[sizeof...(A) + 1] = {{number<A>::is..., 255}}; }};
-template <class... A> __device__ table<void (*)(A...)> table_of(void (*)(A...));
-}}
-extern "C" {{ __device__ decltype(kernel_lab::table_of(&{entry})) {_TABLE} = {{}}; }}
-"""
+template <class... A> __device__ table<void (*)(A...)> kernel_lab_table(void (*)(A...));
+}}"""
+    # The source's macros must not reach the templates, but `entry` may need them.
+    words = sorted(set(re.findall(r"\b[A-Za-z]\w*", templates)))
+    hide = "".join(f'#pragma push_macro("{word}")\n#undef {word}\n' for word in words)
+    restore = "".join(f'#pragma pop_macro("{word}")\n' for word in words)
+    table = f'extern "C" {{ __device__ decltype(kernel_lab::kernel_lab_table(&{entry})) {_TABLE} = {{}}; }}'
+    return f'{source}\n\n{hide}{templates}\n{restore}#line 1 "{NAMING}"\n{table}\n'
 
 
 def split_signature(ptx: str) -> tuple[str, list[str]]:

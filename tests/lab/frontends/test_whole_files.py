@@ -170,3 +170,32 @@ def test_symbols_keep_their_namespaces():
         complaint(source, "q::c", c=one)
     with pytest.raises(Fault, match="'d' holds a pointer"):
         complaint(source, d=np.zeros((), IMAGE))
+
+
+@pytest.mark.parametrize("host", ["", pytest.param("#include <stdio.h>\n", marks=needs_a_host_compiler)])
+def test_macros_reach_the_kernels_name_and_nothing_else_that_is_added(host):
+    macros = "#define T float\n#define F 1\n#define A 1\n#define table 0\n#define double float\n"
+    assert not complaint(f"{host}{macros}template <class U>", "(U)(F + A + table)", "k<T>")
+
+
+@needs_a_host_compiler
+def test_names_from_the_hosts_headers_need_no_include():
+    assert not complaint("", "fminf(min(2, INT_MAX), INFINITY * M_PI)")
+    with pytest.raises(Fault, match='"misspelt" is undefined') as caught:
+        complaint("", "INFINITY * misspelt")
+    assert '"INFINITY"' not in str(caught.value)
+
+
+@pytest.mark.parametrize("host", ["", pytest.param("#include <stdio.h>\n", marks=needs_a_host_compiler)])
+@pytest.mark.parametrize(
+    ("before", "after", "name", "message"),
+    [
+        ("", "", "kk", "^Unknown kernel 'kk'. Did you mean 'k'"),
+        ("namespace ns {", "}", "k", "Write 'ns::k'"),
+        ("__global__ void k(int*) {}", "", "k", "give overloads names"),
+        ("template <int N>", "", "k", "Give a template all its arguments"),
+    ],
+)
+def test_a_name_that_is_not_one_kernels_is_explained(host, before, after, name, message):
+    with pytest.raises(Fault, match=message):
+        complaint(host + before, name=name, after=after)
