@@ -26,28 +26,24 @@ _TABLE = "kernel_lab_signature"
 
 
 def with_signature(source: str, entry: str) -> str:
-    """The source, and after it a table with a number for the type of each of `entry`'s parameters."""
+    """The source, and after it a table with a number for the type of each of `entry`'s parameters.
+
+    The templates come before the source's macros, and each `$` is a prefix that keeps them from those of its options.
+    """
     numbers = "\n".join(
-        f"template <> struct number<{name}> {{ static const int is = {n}; }};" for n, name in enumerate(_TYPES, 1)
+        f"template <> struct $number<{name}> {{ static const int $is = {n}; }};" for n, name in enumerate(_TYPES, 1)
     )
     templates = f"""struct __half;
 struct __nv_bfloat16;
-namespace kernel_lab {{
-template <class T> struct number {{ static const int is = 0; }};
-template <class T> struct number<const T> : number<T> {{}};
-template <class T> struct number<T*> {{ static const int is = {_POINTER} | number<T>::is; }};
+template <class $T> struct $number {{ static const int $is = 0; }};
+template <class $T> struct $number<const $T> : $number<$T> {{}};
+template <class $T> struct $number<$T*> {{ static const int $is = {_POINTER} | $number<$T>::$is; }};
 {numbers}
-template <class F> struct table;
-template <class... A>
-struct table<void (*)(A...)> {{ unsigned char of[sizeof...(A) + 1] = {{number<A>::is..., 255}}; }};
-template <class... A> __device__ table<void (*)(A...)> kernel_lab_table(void (*)(A...));
-}}"""
-    # The source's macros must not reach the templates, but `entry` may need them.
-    words = sorted(set(re.findall(r"\b[A-Za-z]\w*", templates)))
-    hide = "".join(f'#pragma push_macro("{word}")\n#undef {word}\n' for word in words)
-    restore = "".join(f'#pragma pop_macro("{word}")\n' for word in words)
-    table = f'extern "C" {{ __device__ decltype(kernel_lab::kernel_lab_table(&{entry})) {_TABLE} = {{}}; }}'
-    return f'{source}\n\n{hide}{templates}\n{restore}#line 1 "{NAMING}"\n{table}\n'
+template <class... $A> struct $table {{ unsigned char $of[sizeof...($A) + 1] = {{$number<$A>::$is..., 255}}; }};
+template <class... $A> __device__ $table<$A...> $table_of(void (*)($A...));
+""".replace("$", "kernel_lab_")
+    table = f'extern "C" {{ __device__ decltype(kernel_lab_table_of(&{entry})) {_TABLE} = {{}}; }}'
+    return f'{templates}#line 1\n{source}\n\n#line 1 "{NAMING}"\n{table}\n'
 
 
 def split_signature(ptx: str) -> tuple[str, list[str]]:

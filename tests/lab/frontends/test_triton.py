@@ -26,7 +26,7 @@ def test_a_kernel_passes_and_its_planted_bug_does_not(name, kind, device):
 def test_layer_norm_and_the_line_of_its_stray_store(kind):
     family = families(kind)["layer_norm"]
     assert not checked(family, "right", "ptx", kind=kind).complaint
-    with pytest.raises(Fault, match=r"at triton_kernels.py:35: out of bounds.*buffer 'y'.*race on"):
+    with pytest.raises(Fault, match=r"at triton_kernels.py:37: out of bounds.*buffer 'y'.*race on"):
         checked(family, "wrong", "ptx", kind=kind)
 
 

@@ -174,8 +174,8 @@ def test_symbols_keep_their_namespaces():
 
 @pytest.mark.parametrize("host", ["", pytest.param("#include <stdio.h>\n", marks=needs_a_host_compiler)])
 def test_macros_reach_the_kernels_name_and_nothing_else_that_is_added(host):
-    macros = "#define T float\n#define F 1\n#define A 1\n#define table 0\n#define double float\n"
-    assert not complaint(f"{host}{macros}template <class U>", "(U)(F + A + table)", "k<T>")
+    macros = "#define T float\n#define F 1\n#define table 0\n#define double float\n"
+    assert not complaint(f"{host}{macros}template <class U>", "(U)(F + A + table)", "k<T>", ["-DA=1"])
 
 
 @needs_a_host_compiler
