@@ -30,7 +30,7 @@ _OPAQUE_OPTIONS = re.compile(
     r"@|-optf|--options-file|--?i?sysroot|-i(with)?prefix|-Wp\b|-Xpreprocessor|--?specs|--include(?!-path)"
 )
 _NEEDS_HOST = re.compile(r"open source file|host functions are not allowed|in JIT mode|unrecognized option")
-_UNINITIALISED = re.compile(r"^(?:\.\w+ )?\.const \.align \d+ \.\w+ ([\w$]+)(\[\d+\])?;", re.MULTILINE)
+_UNINITIALISED = re.compile(r"^(?:\.\w+ )?\.const \.align \d+ \.(\w+) ([\w$]+)(\[\d+\])?;", re.MULTILINE)
 
 
 @dataclass
@@ -173,8 +173,11 @@ def _with_zero_initialisers(ptx: str, source: str) -> str:
     """PTX leaves out an initialiser of zeros, so only the source tells such constant data from data that is unset."""
 
     def declared(variable: re.Match[str]) -> str:
-        is_set = declarations_in(source).is_initialised(qualified_name(variable[1]))
-        return f"{variable[0][:-1]} = {'{0}' if variable[2] else '0'};" if is_set else variable[0]
+        kind, symbol, length = variable.groups()
+        if not declarations_in(source).is_initialised(qualified_name(symbol)):
+            return variable[0]
+        zero = "0.0" if kind.startswith("f") else "0"
+        return f"{variable[0][:-1]} = {'{' + zero + '}' if length else zero};"
 
     return _UNINITIALISED.sub(declared, ptx)
 

@@ -1,14 +1,15 @@
 import re
 
+import numpy as np
 import pytest
 
-from lab import Launch, TritonKernel
+from lab import Family, Launch, TritonKernel
 from lab.errors import Fault, Unsupported
 from tests.support import checked, lab, load
 
 triton = pytest.importorskip("triton")
 from tests.lab.frontends import triton_kernels  # noqa: E402
-from tests.lab.frontends.triton_kernels import doubling, families, product_plan, row_softmax, scale  # noqa: E402
+from tests.lab.frontends.triton_kernels import families, product_plan, row_softmax, scale  # noqa: E402
 
 
 @pytest.mark.parametrize("device", ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -90,6 +91,9 @@ def test_bfloat16_goes_through_a_pack_and_a_counterexample(tmp_path):
     assert [row["status"] for row in again.rows] == ["ok", "wrong"]
 
 
+doubling = Family("doubling", lambda rng: {"x": rng.random(256, np.float32)}, lambda x: {"x": 2 * x})
+
+
 def scaled(block, **keywords):
     return checked(
         doubling, lambda a: [Launch(TritonKernel(scale, BLOCK=block, **keywords), 256 // block, [a.x])], "ptx"
@@ -103,7 +107,8 @@ def test_a_constant_in_another_module_is_part_of_the_code(monkeypatch):
 
 
 def test_a_race_of_spare_warps_comes_with_its_remedy():
-    assert re.search("race on.*64 elements with 128 threads.*lower `num_warps`", scaled(64).complaint)
+    loaded, _ = load(doubling, lambda a: [Launch(TritonKernel(scale, BLOCK=64), 4, [a.x])], "ptx")
+    assert re.search("64 elements with 128 threads.*lower `num_warps`", " ".join(loaded.program.suspicions))
     assert not scaled(64, num_warps=2).complaint
 
 

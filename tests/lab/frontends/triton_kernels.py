@@ -106,7 +106,6 @@ softmax = families("bfloat16")["softmax"]
 
 settings = ModuleType("settings")
 settings.GAIN = tl.constexpr(2.0)
-doubling = Family("doubling", lambda rng: {"x": rng.random(256, np.float32)}, lambda x: {"x": 2 * x})
 
 
 @triton.jit
