@@ -17,8 +17,8 @@ from lab.model.steps import Launch
 class Lowered:
     """A launch, ready to run. `lines` are those of each unit of source, and `suspicions` may explain a failure.
 
-    Kernels of one `module` share their `__constant__` and `__device__` variables. It `declares` some that this one
-    may not use.
+    Kernels of one `module` share their `__constant__` and `__device__` variables. Those that it has `declared`
+    include some that this one does not use.
     """
 
     name: str
@@ -30,7 +30,7 @@ class Lowered:
     lines: dict[str, int]
     suspicions: list[str] = field(default_factory=list)
     module: str = ""
-    declares: Callable[[str], bool] = lambda name: False
+    declared: Callable[[], list[str]] = list
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Frontend:
 
 def dim_of(step: Launch) -> tuple[int, ...]:
     """The launch's extent on each axis."""
+    if callable(step.dim):
+        raise Fault("A launch's `dim` is a number or a tuple, not a function. Work the grid out in the variant.")
     dim = tuple(int(n) for n in np.atleast_1d(step.dim))
     if min(dim) < 0:
         raise Fault(f"Cannot launch dim={dim}, which is negative.")

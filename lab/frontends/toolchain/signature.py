@@ -20,30 +20,30 @@ _TYPES = {
     "unsigned long long": "uint64",
     "__nv_bfloat16": "bfloat16",
 }
+NAMING = "kernel_lab_naming"  # The file in which compilers report a name that is not one kernel's.
 _POINTER = 64
 _TABLE = "kernel_lab_signature"
 
 
 def with_signature(source: str, entry: str) -> str:
-    """The source, and after it a table with a number for the type of each of `entry`'s parameters."""
+    """The source, and after it a table with a number for the type of each of `entry`'s parameters.
+
+    The templates come before the source's macros, and each `$` is a prefix that keeps them from those of its options.
+    """
     numbers = "\n".join(
-        f"template <> struct number<{name}> {{ static const int is = {n}; }};" for n, name in enumerate(_TYPES, 1)
+        f"template <> struct $number<{name}> {{ static const int $is = {n}; }};" for n, name in enumerate(_TYPES, 1)
     )
-    return f"""{source}
-struct __half;
+    templates = f"""struct __half;
 struct __nv_bfloat16;
-namespace kernel_lab {{
-template <class T> struct number {{ static const int is = 0; }};
-template <class T> struct number<const T> : number<T> {{}};
-template <class T> struct number<T*> {{ static const int is = {_POINTER} | number<T>::is; }};
+template <class $T> struct $number {{ static const int $is = 0; }};
+template <class $T> struct $number<const $T> : $number<$T> {{}};
+template <class $T> struct $number<$T*> {{ static const int $is = {_POINTER} | $number<$T>::$is; }};
 {numbers}
-template <class F> struct table;
-template <class... A>
-struct table<void (*)(A...)> {{ unsigned char of[sizeof...(A) + 1] = {{number<A>::is..., 255}}; }};
-template <class... A> __device__ table<void (*)(A...)> table_of(void (*)(A...));
-}}
-extern "C" {{ __device__ decltype(kernel_lab::table_of(&{entry})) {_TABLE} = {{}}; }}
-"""
+template <class... $A> struct $table {{ unsigned char $of[sizeof...($A) + 1] = {{$number<$A>::$is..., 255}}; }};
+template <class... $A> __device__ $table<$A...> $table_of(void (*)($A...));
+""".replace("$", "kernel_lab_")
+    table = f'extern "C" {{ __device__ decltype(kernel_lab_table_of(&{entry})) {_TABLE} = {{}}; }}'
+    return f'{templates}#line 1\n{source}\n\n#line 1 "{NAMING}"\n{table}\n'
 
 
 def split_signature(ptx: str) -> tuple[str, list[str]]:

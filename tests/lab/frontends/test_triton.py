@@ -1,14 +1,15 @@
 import re
 
+import numpy as np
 import pytest
 
-from lab import Launch, TritonKernel
+from lab import Family, Launch, TritonKernel
 from lab.errors import Fault, Unsupported
 from tests.support import checked, lab, load
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 from tests.lab.frontends import triton_kernels  # noqa: E402
-from tests.lab.frontends.triton_kernels import families, product_plan, row_softmax  # noqa: E402
+from tests.lab.frontends.triton_kernels import families, product_plan, row_softmax, scale  # noqa: E402
 
 
 @pytest.mark.parametrize("device", ["ptx", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -26,7 +27,7 @@ def test_a_kernel_passes_and_its_planted_bug_does_not(name, kind, device):
 def test_layer_norm_and_the_line_of_its_stray_store(kind):
     family = families(kind)["layer_norm"]
     assert not checked(family, "right", "ptx", kind=kind).complaint
-    with pytest.raises(Fault, match=r"at triton_kernels.py:35: out of bounds.*buffer 'y'.*race on"):
+    with pytest.raises(Fault, match=r"at triton_kernels.py:37: out of bounds.*buffer 'y'.*race on"):
         checked(family, "wrong", "ptx", kind=kind)
 
 
@@ -88,3 +89,47 @@ def test_bfloat16_goes_through_a_pack_and_a_counterexample(tmp_path):
     saved = re.search(r"--inputs (\S+)", text)[1]
     again = lab(tmp_path, "run", file, kind, "--inputs", saved, "--device", "ptx", out="again", status=1)
     assert [row["status"] for row in again.rows] == ["ok", "wrong"]
+
+
+doubling = Family("doubling", lambda rng: {"x": rng.random(256, np.float32)}, lambda x: {"x": 2 * x})
+
+
+def scaled(block, **keywords):
+    return checked(
+        doubling, lambda a: [Launch(TritonKernel(scale, BLOCK=block, **keywords), 256 // block, [a.x])], "ptx"
+    )
+
+
+def test_a_constant_in_another_module_is_part_of_the_code(monkeypatch):
+    assert not scaled(128).complaint
+    monkeypatch.setattr(triton_kernels.settings, "GAIN", triton.language.constexpr(3.0))
+    assert "elements are off" in scaled(128).complaint
+
+
+def test_a_race_of_spare_warps_comes_with_its_remedy():
+    loaded, _ = load(doubling, lambda a: [Launch(TritonKernel(scale, BLOCK=64), 4, [a.x])], "ptx")
+    assert re.search("64 elements with 128 threads.*lower `num_warps`", " ".join(loaded.program.suspicions))
+    assert not scaled(64, num_warps=2).complaint
+
+
+def test_heuristics_see_shapes_and_strides():
+    kernel = triton.heuristics({"BLOCK": lambda given: given["x"].shape[0] * given["x"].stride(0)})(scale)
+    assert not checked(doubling, lambda a: [Launch(TritonKernel(kernel), 1, [a.x])], "ptx").complaint
+
+
+@pytest.mark.parametrize(
+    ("launch", "message"),
+    [
+        (lambda x: Launch(TritonKernel(scale, BLOCK=256), lambda meta: (1,), [x]), "not a function"),
+        (lambda x: Launch(TritonKernel(scale, BLOCK=256, x=x), 1), "'x' is a keyword.*`args`"),
+        (
+            lambda x: Launch(
+                TritonKernel(triton.heuristics({"BLOCK": lambda given: given["x"].device})(scale)), 1, [x]
+            ),
+            "asks a buffer for `device`",
+        ),
+    ],
+)
+def test_habits_from_torch_are_explained(launch, message):
+    with pytest.raises(Fault, match=message):
+        load(doubling, lambda a: [launch(a.x)], "ptx")

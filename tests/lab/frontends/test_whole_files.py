@@ -105,3 +105,97 @@ def test_a_header_with_an_unused_library_runs_from_a_pack_in_blocks_of_three_axe
     lab(tmp_path, "pack", write(tmp_path / "d.py", variant), "--out", "p.zip")
     (tmp_path / "k.CUH").unlink()
     assert lab(tmp_path, "run", "p.zip", "--device", "ptx").row("cube")["warps"] == "6"
+
+
+doubling = Family("doubling", lambda rng: {"x": rng.random(32, np.float32)}, lambda x: {"y": 2 * x})
+KERNEL = "__global__ void k(const float* x, float* y) { int t = threadIdx.x; y[t] = x[t] * (FACTOR); }"
+
+
+def complaint(before, factor="2", name="k", options=(), after="", **symbols):
+    """Of a kernel that is right if its factor is 2."""
+    kernel = CudaKernel(f"{before}\n{KERNEL.replace('FACTOR', factor)}\n{after}", name, options=options)
+    return checked(doubling, lambda a: [Launch(kernel, 32, [a.x, a.y], block_dim=32, symbols=symbols)], "ptx").complaint
+
+
+@needs_a_host_compiler
+@pytest.mark.parametrize(
+    ("options", "environment"),
+    [
+        (["-isystem", "{}"], {}),
+        (["-Xcompiler", "-iquote,{}"], {}),
+        (["--options-file", "{}/flags"], {}),
+        ([], {"CPATH": "{}"}),
+        ([], {"NVCC_APPEND_FLAGS": "-I/absent,{}"}),
+    ],
+)
+def test_an_edited_header_is_compiled_however_it_is_found(tmp_path, monkeypatch, options, environment):
+    (tmp_path / "flags").write_text(f"-I{tmp_path}")
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value.format(tmp_path))
+    for gain in (2, 3):
+        (tmp_path / "gain.h").write_text(f"#define GAIN {gain}")
+        found = complaint(
+            '#include <stdio.h>\n#include "gain.h"', "GAIN", options=[o.format(tmp_path) for o in options]
+        )
+        assert bool(found) == (gain != 2)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "element", "is_set"),
+    [
+        ("__constant__ float c[4] __attribute__((aligned(16)));", "c[t & 3]", False),
+        ("__constant__ float c[4] __attribute__((aligned(16))) = {};", "c[t & 3]", True),
+        ("__constant__ struct { float a, b; } c;", "c.a", False),
+        ("__constant__ struct __align__(8) { float a, b; } c{};", "c.a", True),
+        ("__constant__ float b[2] = {0, 0}, c[2];", "c[t & 1]", False),
+        ("#define TABLE(name) __constant__ float name[2]\nTABLE(c);", "c[t & 1]", False),
+        ("#define SPACE __constant__\nSPACE float c[2] = {0};", "c[t & 1]", True),
+        ("__constant__ float c[2]\n#ifdef ZERO\n= {0}\n#endif\n;", "c[t & 1]", False),
+        ("extern __constant__ float c[2]; __constant__ float c[2] = {0, 0};", "c[t & 1]", True),
+        ("namespace p { __constant__ float c = 0; } namespace q { __constant__ float c; }", "p::c", True),
+        ("namespace p { __constant__ float c = 0; } namespace q { __constant__ float c; }", "q::c", False),
+    ],
+)
+def test_constant_data_is_set_only_by_an_initialiser(declaration, element, is_set):
+    found = complaint(declaration, f"2 + {element}")
+    assert found == "" if is_set else "which nobody set" in found
+
+
+def test_symbols_keep_their_namespaces():
+    source = "namespace p { __constant__ float c; } namespace q { __constant__ float c; __managed__ float d; }"
+    one, three = np.float32(1), np.float32(3)
+    assert not complaint(source, "(p::c - q::c) * q::d", **{"p::c": three, "q::c": one, "d": one})
+    assert "nobody set" in complaint(source, "q::c", **{"p::c": np.float32(2)})
+    with pytest.raises(Fault, match="'c' may be p::c or q::c"):
+        complaint(source, "q::c", c=one)
+    with pytest.raises(Fault, match="'d' holds a pointer"):
+        complaint(source, d=np.zeros((), IMAGE))
+
+
+@pytest.mark.parametrize("host", ["", pytest.param("#include <stdio.h>\n", marks=needs_a_host_compiler)])
+def test_macros_reach_the_kernels_name_and_nothing_else_that_is_added(host):
+    macros = "#define T float\n#define F 1\n#define table 0\n#define double float\n"
+    assert not complaint(f"{host}{macros}template <class U>", "(U)(F + A + table)", "k<T>", ["-DA=1"])
+
+
+@needs_a_host_compiler
+def test_names_from_the_hosts_headers_need_no_include():
+    assert not complaint("", "fminf(min(2, INT_MAX), INFINITY * M_PI)")
+    with pytest.raises(Fault, match='"misspelt" is undefined') as caught:
+        complaint("", "INFINITY * misspelt")
+    assert '"INFINITY"' not in str(caught.value)
+
+
+@pytest.mark.parametrize("host", ["", pytest.param("#include <stdio.h>\n", marks=needs_a_host_compiler)])
+@pytest.mark.parametrize(
+    ("before", "after", "name", "message"),
+    [
+        ("", "", "kk", "^Unknown kernel 'kk'. Did you mean 'k'"),
+        ("namespace ns {", "}", "k", "Write 'ns::k'"),
+        ("__global__ void k(int*) {}", "", "k", "give overloads names"),
+        ("template <int N>", "", "k", "Give a template all its arguments"),
+    ],
+)
+def test_a_name_that_is_not_one_kernels_is_explained(host, before, after, name, message):
+    with pytest.raises(Fault, match=message):
+        complaint(host + before, name=name, after=after)
