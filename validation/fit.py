@@ -57,6 +57,7 @@ def figures(folder: Path, name: str) -> dict[str, float]:
         "l2_bytes_per_cycle": _l2_bytes_per_cycle(folder, name),
         "dram_reading_share": max(best["init"], best["read"]) / dram,
         "dram_copying_share": min(_copying(folder, card, best["scale"]) / dram, max(best["init"], best["read"]) / dram),
+        "sharpness": _sharpness(folder, card, max(best["init"], best["read"])),
         "block_cycles": block,
         **_launching(folder, launching, (block + l2) / mhz),
         **_atomics(folder, atomics),
@@ -94,22 +95,17 @@ def _atomics(folder: Path, card: str) -> dict[str, float]:
     return shares | {"atomic_cycles": 32 * cycles("i32", 0), "same_word_cycles": cycles("f32", 0)}
 
 
-def sharpness(folder: Path) -> int:
-    """The exponent with which a smooth maximum of latency and bandwidth best gives each card's streaming curves."""
-    errors = dict.fromkeys(range(2, 9), 0.0)
-    for card, *_ in MEASURED_ON.values():
-        ceilings = {"read": "init", "scale": "triad3"}
-        for kernel, ceiling in ceilings.items():
-            found = rows(folder, "stream", gpu=card, kernel=kernel)
-            threads = np.array([int(row["block_threads"]) * int(row["blocks_per_sm"]) for row in found])
-            reached = np.array([float(row["bandwidth_gb_s"]) for row in found])
-            most = max(
-                *reached, *(float(row["bandwidth_gb_s"]) for row in rows(folder, "stream", gpu=card, kernel=ceiling))
-            )
-            unloaded = threads * reached[0] / threads[0]
-            for power in errors:
-                errors[power] += float(np.sum(np.log((unloaded**-power + most**-power) ** (-1 / power) / reached) ** 2))
-    return min(errors, key=errors.__getitem__)
+def _sharpness(folder: Path, card: str, most: float) -> float:
+    """The exponent with which a smooth maximum of latency and bandwidth best gives the curve of a streaming read."""
+    found = rows(folder, "stream", gpu=card, kernel="read")
+    threads = np.array([int(row["block_threads"]) * int(row["blocks_per_sm"]) for row in found])
+    reached = np.array([float(row["bandwidth_gb_s"]) for row in found])
+    unloaded = threads * reached[0] / threads[0]
+
+    def error(power: float) -> float:
+        return float(np.sum(np.log((unloaded**-power + most**-power) ** (-1 / power) / reached) ** 2))
+
+    return min((tenths / 10 for tenths in range(10, 100)), key=error)
 
 
 if __name__ == "__main__":
@@ -117,4 +113,3 @@ if __name__ == "__main__":
         print(
             f"[{each}]", *(f"{key} = {value:.3g}" for key, value in figures(Path(sys.argv[1]), each).items()), sep="\n"
         )
-    print("sharpness =", sharpness(Path(sys.argv[1])))

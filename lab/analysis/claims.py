@@ -110,12 +110,14 @@ class Attainment:
 
 
 def attainments(sheets: Sequence[Sheet]) -> list[Attainment]:
-    """Of the goals whose variant ran."""
+    """Of the goals whose variant ran. A model stands in for a GPU that did not."""
     found = []
     for goal in sheets[0].experiment.goals:
         if not any(goal.variant in sheet.contenders for sheet in sheets):
             continue
         fitting = [sheet for sheet in sheets if sheet.kind.name == goal.device]
+        if not fitting and goal.metric == "time":
+            fitting = [sheet for sheet in sheets if sheet.kind.sized_as == goal.device]
         for sheet in fitting:
             measured = ratios(sheet, goal.variant, goal.against, goal.metric, goal.where)
             missed = [point for point, value in measured if value > goal.at_most]

@@ -8,7 +8,7 @@ import numpy as np
 from lab.devices import kind_of
 from lab.errors import UsageError
 from lab.measure.statistics import noise
-from lab.model.results import Case, Results, Timing, figure
+from lab.model.results import Case, Hardware, Results, Timing, figure
 
 _NOISY = 0.25
 _EXACT = ("warp_instructions", "longest_warp", "sectors", "atomics", "launches", "registers", "spill_bytes")
@@ -16,7 +16,7 @@ _EXACT = ("warp_instructions", "longest_warp", "sectors", "atomics", "launches",
 
 @dataclass
 class Change:
-    """`what` is `status`, `deterministic`, `time` or a metric. A time has the `scatter` of its samples, if it moved."""
+    """`what` is `status`, `deterministic`, `time`, `predicted_time` or a metric. A time has its `scatter`."""
 
     case: Case
     what: str
@@ -45,6 +45,7 @@ class Comparison:
     unfinished: list[str] = field(default_factory=list)
     other_hardware: dict[str, tuple[str, str]] = field(default_factory=dict)
     other_methods: set[str] = field(default_factory=set)
+    other_models: set[str] = field(default_factory=set)
     other_architectures: bool = False
 
     @property
@@ -72,7 +73,7 @@ def compare(old: Results, new: Results, threshold: float, count_threshold: float
         if case.carried_over:
             found.stale.append(case)
         elif earlier.status == case.status == "ok":
-            _compare_figures(earlier, case, (old.devices[earlier.device].name, new.devices[case.device].name), found)
+            _compare_figures(earlier, case, (old.devices[earlier.device], new.devices[case.device]), found)
     found.unmatched += [Change(case, "status", case.status, None) for key, case in before.items() if key not in after]
     return found
 
@@ -95,7 +96,7 @@ def _compare_status(old: Case, new: Case, found: Comparison) -> None:
         found.improvements.append(determinism)
 
 
-def _compare_figures(old: Case, new: Case, machines: tuple[str, str], found: Comparison) -> None:
+def _compare_figures(old: Case, new: Case, machines: tuple[Hardware, Hardware], found: Comparison) -> None:
     found.compared += 1
     if new.doubt:
         found.doubtful.append(new)
@@ -105,10 +106,14 @@ def _compare_figures(old: Case, new: Case, machines: tuple[str, str], found: Com
         found.other_architectures = True
     else:
         _compare_exactly(old, new, found)
+    if old.prediction and new.prediction and machines[0].key != machines[1].key:
+        found.other_models.add(new.device)
+    elif old.prediction and new.prediction:
+        _weigh(Change(new, "predicted_time", old.prediction.us, new.prediction.us), found.threshold, found)
     if not (old.timing and new.timing):
         return
-    if machines[0] != machines[1]:
-        found.other_hardware[new.device] = machines
+    if machines[0].name != machines[1].name:
+        found.other_hardware[new.device] = machines[0].name, machines[1].name
     elif kind_of(new.device).on_gpu and _method(old.timing) != _method(new.timing):
         found.other_methods.add(new.device)
     else:
@@ -121,16 +126,20 @@ def _method(timing: Timing) -> str:
 
 
 def _compare_exactly(old: Case, new: Case, found: Comparison) -> None:
-    limit = 1 + found.count_threshold
     for metric in _EXACT:
         before, after = figure(old, metric), figure(new, metric)
-        if before is None or after is None or before == after:
-            continue
-        change = Change(new, metric, before, after)
-        if after > before * limit:
-            found.regressions.append(change)
-        else:
-            (found.improvements if before > after * limit else found.changes).append(change)
+        if before is not None and after is not None:
+            _weigh(Change(new, metric, before, after), found.count_threshold, found)
+
+
+def _weigh(change: Change, threshold: float, found: Comparison) -> None:
+    """For a figure that has no noise."""
+    if change.new > change.old * (1 + threshold):
+        found.regressions.append(change)
+    elif change.old > change.new * (1 + threshold):
+        found.improvements.append(change)
+    elif change.old != change.new:
+        found.changes.append(change)
 
 
 def _compare_times(old: Case, new: Case, before: Timing, after: Timing, found: Comparison) -> None:

@@ -30,6 +30,13 @@ class Sheet:
     def title(self) -> str:
         return f"{self.device} ({self.hardware.name})"
 
+    @property
+    def evidence(self) -> str:
+        """Where its times come from."""
+        if self.kind.predicts:
+            return f"predicted for {self.hardware.name.removeprefix('model of ')}"
+        return "host time, not GPU speed" if self.kind.on_host else f"measured on {self.hardware.name}"
+
     def siblings(self, sheets: "Sequence[Sheet]") -> "list[Sheet]":
         """Those from the same result folder. Another folder may be of other code."""
         return [other for other in sheets if other.hardware.folder == self.hardware.folder]
@@ -60,7 +67,7 @@ class Sheet:
 
     @cached_property
     def timed(self) -> list[tuple[Point, Row]]:
-        rows = ((point, {name: case for name, case in row.items() if case.timing}) for point, row in self.grid)
+        rows = ((point, {name: case for name, case in row.items() if case.time_us}) for point, row in self.grid)
         return [(point, row) for point, row in rows if row]
 
     @cached_property
@@ -109,11 +116,11 @@ class Sheet:
 
     def paired_us(self, row: Row) -> dict[str, float]:
         """Times to set against each other: the baseline's over each speedup. Plain medians drift with the machine."""
-        anchor = row[self.baseline].timing if self.baseline in row else None
+        anchor = row[self.baseline].time_us if self.baseline in row else None
         return {
-            name: anchor.median_us / case.speedup.value if anchor and case.speedup else case.timing.median_us
+            name: anchor / case.gain.value if anchor and case.gain else case.time_us
             for name, case in row.items()
-            if case.timing
+            if case.time_us
         }
 
     def floor_us(self, case: Case) -> float | None:
@@ -140,3 +147,8 @@ def everywhere(sheets: Sequence[Sheet], contender: str) -> list[Case]:
 def counted_sheet(sheets: Sequence[Sheet]) -> Sheet | None:
     """The first that has counts."""
     return next((sheet for sheet in sheets if sheet.kind.counts), None)
+
+
+def leading_sheet(sheets: Sequence[Sheet]) -> Sheet | None:
+    """The best evidence of speed: a GPU's times, else a model's, else the host's."""
+    return next((sheet for sheet in sheets if sheet.timed), None)

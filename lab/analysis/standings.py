@@ -1,64 +1,95 @@
-"""How the sound rivals stand against the baseline on one device."""
+"""How each contender stands, on the best evidence that a run has: the data of the one-screen answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lab.analysis.claims import ratios
-from lab.analysis.sheet import Sheet, everywhere
-from lab.analysis.worth import is_sound
+from lab.analysis.sheet import Sheet, counted_sheet, everywhere, leading_sheet
+from lab.analysis.worth import Advice, advise, determinism
 from lab.measure.statistics import geometric_mean
+from lab.model.experiment import Point
+from lab.model.predictions import Prediction
 from lab.model.results import Case
 
 
 @dataclass
-class Timed:
-    """A rival's `cases` that have a speedup, and those `speedups`."""
+class Explained:
+    """A contender's prediction and the baseline's, at the `point` where its speedup is most typical."""
 
-    name: str
-    cases: list[Case]
-    speedups: list[float]
-
-    @property
-    def mean(self) -> float:
-        return geometric_mean(self.speedups)
-
-    @property
-    def is_ahead(self) -> bool:
-        return self.mean > 1 and any(case.verdict == "faster" for case in self.cases)
+    point: Point
+    own: Prediction
+    baseline: Prediction | None
 
 
 @dataclass
-class Counted:
-    """A rival's counts over the baseline's, at each point."""
+class Standing:
+    """`cases` are a contender's on every device, and `rated` those with a speedup on the leading one.
+
+    `counts` are over the baseline's.
+    """
 
     name: str
-    warp_instructions: list[float]
-    sectors: list[float]
-    longest_warp: list[float]
+    is_baseline: bool
+    cases: list[Case]
+    rated: list[Case]
+    advice: Advice | None
+    explained: Explained | None
+    counts: dict[str, float]
+
+    @property
+    def fault(self) -> Case | None:
+        """A wrong answer says more than a failure."""
+        return min((case for case in self.cases if case.is_faulty), key=lambda c: c.status != "wrong", default=None)
+
+    @property
+    def passed(self) -> list[Case]:
+        return [case for case in self.cases if case.status == "ok"]
+
+    @property
+    def deterministic(self) -> bool | None:
+        return determinism(self.cases)
+
+    @property
+    def speedups(self) -> list[float]:
+        return [case.gain.value for case in self.rated if case.gain]
 
 
-def _rivals(sheet: Sheet, sheets: Sequence[Sheet]) -> list[str]:
-    return [name for name in sheet.contenders if name != sheet.baseline and is_sound(everywhere(sheets, name))]
-
-
-def by_time(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Timed]:
-    """The best first. One that ran at more points goes before one that is faster at fewer."""
-    found = []
-    for name in _rivals(sheet, sheets):
-        if cases := [case for case in sheet.of(name) if case.speedup]:
-            found.append(Timed(name, cases, [case.speedup.value for case in cases if case.speedup]))
-    return sorted(found, key=lambda rival: (len(rival.cases), rival.mean), reverse=True)
-
-
-def by_counts(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Counted]:
-    """The one with the fewest warp instructions first."""
-
-    def relative(name: str, metric: str) -> list[float]:
-        return [ratio for _, ratio in ratios(sheet, name, [sheet.baseline], metric, {})]
-
+def standings(sheets: Sequence[Sheet]) -> list[Standing]:
+    """The baseline, then those that are wrong, then the others from the fastest down."""
+    leading = leading_sheet(sheets) or sheets[0]
+    sheets = leading.siblings(sheets)
+    advice = {each.name: each for each in advise(leading, sheets)}
+    predicting = next((sheet for sheet in sheets if sheet.kind.predicts), None)
     found = [
-        Counted(name, instructions, relative(name, "sectors"), relative(name, "longest_warp"))
-        for name in _rivals(sheet, sheets)
-        if (instructions := relative(name, "warp_instructions")) and all(instructions)
+        Standing(
+            name,
+            name == leading.baseline,
+            everywhere(sheets, name),
+            [case for case in leading.of(name) if case.gain],
+            advice.get(name),
+            _explained(predicting, name) if predicting else None,
+            _counts(counted_sheet(sheets), name),
+        )
+        for name in dict.fromkeys(name for sheet in sheets for name in sheet.contenders)
     ]
-    return sorted(found, key=lambda rival: geometric_mean(rival.warp_instructions))
+    return sorted(found, key=lambda s: (not s.is_baseline, not s.fault, -geometric_mean(s.speedups) if s.rated else 0))
+
+
+def _explained(sheet: Sheet, name: str) -> Explained | None:
+    found = [
+        (case.gain.value if case.gain else 1.0, Explained(point, case.prediction, other.prediction if other else None))
+        for point, row in sheet.timed
+        for case, other in [(row.get(name), row.get(sheet.baseline))]
+        if case and case.prediction
+    ]
+    return sorted(found, key=lambda pair: pair[0])[len(found) // 2][1] if found else None
+
+
+def _counts(sheet: Sheet | None, name: str) -> dict[str, float]:
+    found = {}
+    for metric in ("warp_instructions", "sectors") if sheet else ():
+        assert sheet
+        values = [ratio for _, ratio in ratios(sheet, name, [sheet.baseline], metric, {})]
+        if values and all(0 < value < float("inf") for value in values):
+            found[metric] = geometric_mean(values)
+    return found

@@ -52,10 +52,10 @@ def is_sound(cases: Sequence[Case]) -> bool:
 def advise(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Advice]:
     """For each contender that `sheet`'s device ran. What the other `sheets` found of it counts too."""
     sources = {name: {u: n for case in sheet.of(name) for u, n in case.sources.items()} for name in sheet.contenders}
-    points = sum(bool(case.speedup) for case in sheet.of(sheet.baseline))
+    points = sum(bool(case.gain) for case in sheet.of(sheet.baseline))
     found = []
     for name in sheet.contenders:
-        cases, speedups = everywhere(sheets, name), [case.speedup for case in sheet.of(name) if case.speedup]
+        cases, speedups = everywhere(sheets, name), [case.gain for case in sheet.of(name) if case.gain]
         if not speedups and all(case.status == "skipped" or case.ignores for case in sheet.of(name)):
             continue
         others = {unit for other, units in sources.items() if other != name for unit in units}

@@ -18,7 +18,7 @@ Targets = Annotated[
     ),
 ]
 Devices = Annotated[
-    list[str] | None, Option("--device", metavar="A,B", help="cuda, cuda:N, cpu, ptx. Default: the best.")
+    list[str] | None, Option("--device", metavar="A,B", help="cuda, cuda:N, predict:GPU, cpu, ptx. Default: the best.")
 ]
 Variants = Annotated[list[str] | None, Option("--variants", metavar="A,B", help="Only these, and the baseline.")]
 Settings = Annotated[list[str] | None, Option("--set", metavar="AXIS=V,V", help="Replace an axis on every device.")]

@@ -67,4 +67,7 @@ def summarise(folder: Path) -> None:
     if (folder / "results.json").exists():
         console = terminal.make_console()
         terminal.show(compose.summary(read_results(folder)), console)
-        console.print(f"Wrote {folder / 'report.md'}, report.html, results.csv and results.json.", soft_wrap=True)
+        console.print(
+            f"\nWrote {folder / 'report.html'}, and beside it comment.md, report.md, results.csv and results.json.",
+            soft_wrap=True,
+        )

@@ -36,7 +36,7 @@ def why_not(label: str) -> str | None:
 
 
 def choose(requested: Sequence[str]) -> list[str]:
-    """The devices asked for, all usable. By default, the best that gives times, those that count, and without a GPU a model."""
+    """The devices asked for, all usable. By default the best timer, those that count, and with no GPU a model."""
     labels = list(dict.fromkeys(map(_spelled_out, requested)))
     for label in labels:
         if ":" in label and not re.fullmatch(kind_of(label).choices, label.partition(":")[2]):

@@ -26,8 +26,8 @@ class Kind:
 
     A device that `times` has a `drift`: how far the same code's time moves between runs, which no interval within
     one run sees. One that `counts` executes GPU code without a GPU. One that `predicts` gives a model's time.
-    Lower `rank` is better evidence. A kind that is `sized_as` another takes its axes, and `usually` is the choice that a
-    bare name stands for.
+    Lower `rank` is better evidence. A kind that is `sized_as` another takes its axes, and `usually` is the choice
+    that a bare name stands for.
     """
 
     name: str

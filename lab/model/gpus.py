@@ -11,7 +11,7 @@ Share = Annotated[float, Meta(ge=1e-3, le=1)]
 
 
 class GpuDescription(Struct, forbid_unknown_fields=True, frozen=True):
-    """Cycles are those of a multiprocessor, and lanes are results a cycle on one. `sources` say where figures are from."""
+    """Cycles are those of a multiprocessor, and lanes are results a cycle on one. `sources` credit the figures."""
 
     name: str
     arch: Annotated[int, Meta(ge=75, le=999)]
@@ -31,6 +31,7 @@ class GpuDescription(Struct, forbid_unknown_fields=True, frozen=True):
     l1_cycles: Amount
     l2_cycles: Amount
     dram_ns: Amount
+    sharpness: Annotated[float, Meta(ge=1, le=16)]
     atomic_share: Share
     atomic_cycles: Amount
     same_word_cycles: Amount

@@ -28,13 +28,14 @@ class StepPrediction(Struct, omit_defaults=True):
 
 
 class Prediction(Struct, omit_defaults=True):
-    """`lines` has the µs that fall to each `file:line`. `flops` are of float32 or wider, and tensor cores."""
+    """`lines` has the µs that fall to each `file:line`. `source` has the text of those and their neighbours."""
 
     us: float
     steps: list[StepPrediction]
     lines: dict[str, float] = {}
     flops: float = 0.0
     dram_bytes: float = 0.0
+    source: dict[str, str] = {}
 
     @property
     def bound(self) -> Bound:

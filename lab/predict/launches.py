@@ -9,7 +9,7 @@ from lab.model.predictions import Bound
 from lab.predict.cache import Traffic
 from lab.predict.work import SECTOR, Work
 
-SHARPNESS = 4  # Of the smooth maximum. validation/fit.py finds it from the streaming microbenchmarks.
+_SHARPNESS = 4  # Within a multiprocessor. Against memory, each GPU has its own.
 _ARITHMETIC: tuple[Bound, ...] = ("issue", "fp32", "int", "fp64", "sfu", "tensor")
 _LOAD_STORE: tuple[Bound, ...] = ("l1", "shared")
 _SECTORS_PER_CYCLE = 2  # What one multiprocessor can take from L2.
@@ -30,9 +30,9 @@ class Timed:
         return max(_ARITHMETIC, key=lambda unit: weights.get(unit, 0)) if most == "issue" else most
 
 
-def smooth_maximum(*terms: float) -> float:
+def smooth_maximum(*terms: float, sharpness: float = _SHARPNESS) -> float:
     """The largest, and a little more where others come near it."""
-    return float(np.linalg.norm(terms, SHARPNESS))
+    return float(np.linalg.norm(terms, sharpness))
 
 
 def time_of(work: Work, traffic: Traffic, gpu: GpuDescription) -> Timed:
@@ -51,11 +51,12 @@ def time_of(work: Work, traffic: Traffic, gpu: GpuDescription) -> Timed:
     l2 = max(demands["l2"] + asked.get("atomics", 0) / sector_rate, demands["atomics"])
     demands["latency"], resident = _latency(work, traffic, gpu)
     # A block's latency includes what it asks of its multiprocessor, so only the other blocks there add to that.
-    beside = own * (1 - resident**-SHARPNESS) ** (1 / SHARPNESS)
-    cycles = smooth_maximum(max(demands["latency"], own - beside), beside, max(l2, demands["dram"]), demands["launch"])
+    beside = own * (1 - resident**-_SHARPNESS) ** (1 / _SHARPNESS)
+    running = max(smooth_maximum(demands["latency"], beside, demands["launch"]), own)
+    cycles = smooth_maximum(running, max(l2, demands["dram"]), sharpness=gpu.sharpness)
     in_us = {unit: amount / gpu.sm_clock_mhz for unit, amount in demands.items()}
     in_us["launch"] += gpu.launch_us
-    return Timed(max(cycles, own) / gpu.sm_clock_mhz + gpu.launch_us, {unit: us for unit, us in in_us.items() if us})
+    return Timed(cycles / gpu.sm_clock_mhz + gpu.launch_us, {unit: us for unit, us in in_us.items() if us})
 
 
 def _dram_cycles(traffic: Traffic, gpu: GpuDescription) -> float:

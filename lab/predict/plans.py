@@ -77,6 +77,7 @@ def _step(name: str, launches: list[tuple[Work, Traffic, Timed]], gpu: GpuDescri
         )
         facts |= {
             "blocks": work.blocks,
+            "starting_share": 1 - gpu.launch_us / timed.demands["launch"],
             "waves": work.blocks / (fitting * gpu.multiprocessors),
             "resident_warps": in_use * residency.warps_per_block,
             "block_us": timed.demands["latency"] / -(-work.blocks // (fitting * gpu.multiprocessors)),

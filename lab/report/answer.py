@@ -1,94 +1,117 @@
-"""The measured answer to an experiment's question, in a few sentences."""
+"""The answer to an experiment's question, in one screen: a row for each contender, then what qualifies it."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from lab.analysis.sheet import Sheet, everywhere
-from lab.analysis.standings import by_counts, by_time
-from lab.analysis.worth import determinism
-from lab.report.words import interval, listed, span, tally, times
+from lab.analysis.sheet import Sheet, leading_sheet
+from lab.analysis.standings import Standing, standings
+from lab.measure.statistics import geometric_mean
+from lab.model.experiment import point_text
+from lab.predict.plans import RATIO_ERROR
+from lab.report.claims import published_in_brief
+from lab.report.document import Block, Bullets, Heading, Table, Text, without_empty
+from lab.report.why import why
+from lab.report.words import at, clipped, listed, span, times, yes_no
+from lab.report.worth import advice_text, dispatch_sentence
 
-_MOST_NAMED = 4
-_MOST_DOUBTS = 3
-
-
-def answer(sheets: Sequence[Sheet]) -> list[str]:
-    """Whatever weakens the check comes first."""
-    names = list(dict.fromkeys(name for sheet in sheets for name in sheet.contenders))
-    sentences = _doubts(sheets)
-    sentences += [(_counted if sheet.kind.counts else _timed)(sheet, sheet.siblings(sheets)) for sheet in sheets]
-    for sheet in sheets:
-        if ignored := listed(case.ignores for case in sheet.cases if case.ignores):
-            sentences.append(
-                f"{sheet.device} ignores {ignored} where it does not change the plan, so those cases have no time."
-            )
-    if old := [case.variant for sheet in sheets for case in sheet.cases if case.carried_over]:
-        sentences.append(
-            f"{len(old)} cases ({listed(old)}) are from an earlier command, and their code may have changed since."
-        )
-    sentences.append(_checked(sheets, names))
-    if sheets[0].experiment.compare == "variant":
-        sentences.append(_determinism(sheets, names))
-    if not any(sheet.kind.on_gpu for sheet in sheets):
-        sentences.append("Nothing here ran on a GPU. Host times and counts are not GPU speed, and advise on no GPU.")
-    return [sentence for sentence in sentences if sentence]
+MOST_ROWS = 12
+_MOST_DOUBTS = 2
+_LONGEST_REASON, _LONGEST_NAME = 220, 40
 
 
-def _doubts(sheets: Sequence[Sheet]) -> list[str]:
-    """Each contender's first doubt stands for its others."""
+def answer(sheets: Sequence[Sheet], most_rows: int = MOST_ROWS) -> list[Block]:
+    """It leads the terminal, the comment and the report."""
+    experiment, leading, found = sheets[0].experiment, leading_sheet(sheets), standings(sheets)
+    rows = [[clipped(each.name, _LONGEST_NAME), *_cells(each, leading)] for each in found[:most_rows]]
+    header = [experiment.compare, "right?", "deterministic?", "speedup", "worth it?", "why"]
+    remarks = [*_cautions(sheets, found[most_rows:]), *_evidence(sheets, leading)]
+    if leading and not leading.kind.on_host:
+        remarks.append(dispatch_sentence(leading, leading.siblings(sheets), in_brief=True))
+    remarks += [*published_in_brief(sheets), experiment.remark]
+    return without_empty(
+        [
+            Heading(2, clipped(experiment.name, 100)),
+            Text(clipped(experiment.question, 300), strong=True),
+            Table(header, rows, ends_in_prose=True),
+            Bullets([clipped(remark, 600) for remark in remarks if remark]),
+        ]
+    )
+
+
+def _cells(standing: Standing, leading: Sheet | None) -> list[str]:
+    """One that is wrong anywhere reads as wrong, and nothing else."""
+    if fault := standing.fault:
+        reason = f"On {fault.device}{at(point_text(fault.axes))}: {fault.reason}"
+        return [fault.status, "", "", "", clipped(reason, _LONGEST_REASON)]
+    if not standing.passed:
+        return ["not run", "", "", "", clipped(standing.cases[0].reason, _LONGEST_REASON)]
+    advice = advice_text(standing.advice, leading) if standing.advice and leading else ""
+    deterministic = yes_no(standing.deterministic) or "untested"
+    return [_rightness(standing), deterministic, _speedup(standing), advice, _why(standing, leading)]
+
+
+def _rightness(standing: Standing) -> str:
+    if any(case.doubt for case in standing.passed):
+        return "doubtful"
+    return "on a sample" if all(case.is_sample for case in standing.passed) else "yes"
+
+
+def _speedup(standing: Standing) -> str:
+    if standing.is_baseline or not standing.rated:
+        return "baseline" if standing.is_baseline else ""
+    rulings = Counter(case.ruling for case in standing.rated)
+    mean, (usual, count) = times(geometric_mean(standing.speedups)), rulings.most_common(1)[0]
+    if count == len(standing.rated):
+        return f"{mean} {usual}"
+    return f"{mean} ({span(standing.speedups)})"
+
+
+def _why(standing: Standing, leading: Sheet | None) -> str:
+    if explained := standing.explained:
+        place = leading.label(explained.point) if leading else ""
+        return clipped(why(explained, standing.is_baseline) + (f" ({place})" if place else ""), _LONGEST_REASON)
+    if leading and not standing.rated and (own := leading.of(standing.name)) and own[0].reason:
+        return clipped(f"On {leading.device}: {own[0].reason}", _LONGEST_REASON)
+    counts = [f"{times(ratio)} the {metric.replace('_', ' ')}" for metric, ratio in standing.counts.items()]
+    return f"counted: {' and '.join(counts)}" if counts and not standing.is_baseline else ""
+
+
+def _cautions(sheets: Sequence[Sheet], hidden: Sequence[Standing]) -> list[str]:
+    """Whatever weakens the table. Each contender's first doubt stands for its others."""
     first: dict[str, str] = {}
     for sheet in sheets:
         for case in sheet.cases:
             if case.doubt:
                 first.setdefault(sheet.contender(case), case.doubt)
-    return [
+    found = [
         f"Passing proves little for {listed(name for name in first if first[name] == doubt)}, so there is no "
         f"recommendation. {doubt}"
         for doubt in list(dict.fromkeys(first.values()))[:_MOST_DOUBTS]
     ]
+    if wrong := [each.name for each in hidden if each.fault]:
+        found.append(f"Also wrong or failed: {listed(wrong)}.")
+    if hidden:
+        found.append(f"{len(hidden)} more are in the report.")
+    if old := [case.variant for sheet in sheets for case in sheet.cases if case.carried_over]:
+        found.append(f"{len(old)} cases ({listed(old)}) are from an earlier command, and their code may have changed.")
+    return found
 
 
-def _checked(sheets: Sequence[Sheet], names: Sequence[str]) -> str:
+def _evidence(sheets: Sequence[Sheet], leading: Sheet | None) -> list[str]:
     cases = [case for sheet in sheets for case in sheet.cases]
-    errors = [case.error or 0 for case in cases if case.status == "ok"]
-    sentence = f"{len(errors)} of {len(cases)} cases pass the check"
-    sentence += f", with errors up to {max(errors):.1e}." if errors else "."
-    for status, label in (("wrong", "Wrong"), ("failed", "Failed"), ("skipped", "Skipped somewhere")):
-        if found := [name for name in names if any(case.status == status for case in everywhere(sheets, name))]:
-            sentence += f" {label}: {listed(found)}."
-    return sentence
-
-
-def _determinism(sheets: Sequence[Sheet], names: Sequence[str]) -> str:
-    shown = {name: determinism(everywhere(sheets, name)) for name in names}
-    labels = {True: "Deterministic", False: "Not deterministic", None: "Determinism untested"}
-    parts = {label: [name for name in names if shown[name] is flag] for flag, label in labels.items()}
-    return " ".join(f"{label}: {listed(part, 12)}." for label, part in parts.items() if part)
-
-
-def _timed(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
-    if not (rivals := by_time(sheet, sheets)):
-        return ""
-    best, *others = rivals
-    if len(best.cases) == 1:
-        detail = f"95% interval {interval(best.cases[0].speedup)}; {best.cases[0].verdict}"
-    else:
-        detail = f"geometric mean of {len(best.cases)} points, {span(best.speedups)}; {tally(best.cases)}"
-    if best.is_ahead:
-        lead = f"{best.name} is the fastest,"
-    else:
-        lead = f"nothing beats {sheet.baseline} overall. The best rival is {best.name},"
-    text = f"On {sheet.title}, {lead} at {times(best.mean)} the speed of {sheet.baseline} ({detail})."
-    if len(rivals) <= _MOST_NAMED:
-        text += "".join(f" {other.name} is at {times(other.mean)} ({tally(other.cases)})." for other in others)
-    return text
-
-
-def _counted(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
-    if not (rivals := by_counts(sheet, sheets)):
-        return ""
-    best = rivals[0]
-    return (
-        f"On {sheet.title}, the rival with the fewest warp instructions is {best.name}: "
-        f"{span(best.warp_instructions)} those of {sheet.baseline}, with {span(best.sectors)} its sectors and "
-        f"{span(best.longest_warp)} its longest warp."
-    )
+    statuses = Counter(case.status for case in cases)
+    checked = f"{statuses['ok']} of {len(cases)} cases pass the check, on {listed(sheet.device for sheet in sheets)}"
+    if samples := sum(case.is_sample for case in cases if case.status == "ok"):
+        checked += f"; in {samples}, only a sample of the blocks ran and was checked"
+    checked += f"; {statuses['skipped']} were skipped." if statuses["skipped"] else "."
+    if not any(sheet.kind.on_gpu for sheet in sheets):
+        checked += " Nothing ran on a GPU."
+    if leading is None:
+        return [checked + " Counts are not times."]
+    points = f", as a geometric mean of {len(leading.timed)} points" if len(leading.timed) > 1 else ""
+    source = f"Speedups and advice: {leading.evidence}{at(leading.fixed)}{points}."
+    if leading.kind.predicts:
+        source += f" A ratio within {RATIO_ERROR:g}× either way is inside the model's error."
+    elif predicting := next((sheet for sheet in sheets if sheet.kind.predicts), None):
+        source += f" The reasons are {predicting.evidence}."
+    return [source, checked]

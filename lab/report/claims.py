@@ -9,6 +9,7 @@ from lab.model.platform import Gpu
 from lab.report.document import Block, Bullets, Table, section
 from lab.report.words import listed, number, span, times
 
+_MOST_FINDINGS, _MOST_RATIOS = 2, 2
 _LABELS = {metric: metric.removeprefix("warp_").replace("_", " ") for metric in EXPLAINING}
 
 
@@ -18,7 +19,7 @@ def published_section(sheets: Sequence[Sheet]) -> list[Block]:
     timed = [sheet for sheet in sheets if sheet.timed]
     rows = [
         [
-            " / ".join(sheets[0].name_of(value) for value in (found.claim.variant, found.claim.against)),
+            _pair(sheets[0], found.claim),
             point_text(found.claim.where),
             found.claim.metric.replace("_", " "),
             times(found.claim.ratio) or "no gain",
@@ -29,7 +30,14 @@ def published_section(sheets: Sequence[Sheet]) -> list[Block]:
         ]
         for found in reproductions(sheets)
     ]
-    header = ["ratio of", "at", "in", "theirs", "ours", *(f"our time on {sheet.device}" for sheet in timed)]
+    header = [
+        "ratio of",
+        "at",
+        "in",
+        "theirs",
+        "ours",
+        *(f"our {'prediction' if sheet.kind.predicts else 'time'} on {sheet.device}" for sheet in timed),
+    ]
     header += [*(f"{counted and counted.kind.name} {label}" for label in _LABELS.values()), "counts explain theirs?"]
     findings = [f"{theirs.source}: {theirs.finding}" for theirs in experiment.published]
     findings += filter(None, (_crossover(sheet, claim) for claim in experiment.ratios for sheet in timed))
@@ -38,6 +46,34 @@ def published_section(sheets: Sequence[Sheet]) -> list[Block]:
         f"finding if it moves the same way, changes under {SAME - 1:.0%} counting as none."
     )
     return section("Published findings beside ours", Bullets(findings), Table(header, rows), lead=lead)
+
+
+def published_in_brief(sheets: Sequence[Sheet]) -> list[str]:
+    """Each published finding, and the first few of its ratios as the best evidence has them."""
+    leading = next((sheet for sheet in sheets if sheet.timed and not sheet.kind.on_host), None)
+    found, lines = reproductions(sheets), []
+    for theirs in sheets[0].experiment.published[:_MOST_FINDINGS]:
+        ours = [
+            _beside(sheets[0], each.claim, ratio)
+            for each in found
+            if each.claim in theirs.ratios and (ratio := each.same or (leading and each.times.get(leading.device)))
+        ]
+        lines.append(f"Published in {theirs.source}: {theirs.finding}")
+        if ours:
+            is_time = any(claim.metric == "time" for claim in theirs.ratios)
+            lines.append(
+                f"Ours, {leading.evidence if leading and is_time else 'counted'}: {listed(ours, _MOST_RATIOS)}."
+            )
+    return lines
+
+
+def _pair(sheet: Sheet, claim: Ratio) -> str:
+    return f"{sheet.name_of(claim.variant)} / {sheet.name_of(claim.against)}"
+
+
+def _beside(sheet: Sheet, claim: Ratio, ratio: float) -> str:
+    metric = claim.metric.replace("_", " ")
+    return f"{_pair(sheet, claim)} is {times(ratio)} in {metric} (theirs: {times(claim.ratio) or 'no gain'})"
 
 
 def _explained(found: Reproduction) -> str:
@@ -63,7 +99,7 @@ def _crossover(sheet: Sheet, claim: Ratio) -> str:
 
 def goal_section(sheets: Sequence[Sheet]) -> list[Block]:
     """Whether each `[[target]]` of the experiment is met."""
-    header = ["device", "variant", "at", "target", "measured", "outcome", "missed at"]
+    header = ["device", "variant", "at", "target", "found", "outcome", "missed at"]
     return section("Targets", Table(header, [_goal_row(found) for found in attainments(sheets)]))
 
 
@@ -79,6 +115,6 @@ def _goal_row(found: Attainment) -> list[str]:
     return [
         *lead,
         span(found.values) if goal.against else number(round(max(found.values))),
-        "missed" if places else "met",
+        ("missed" if places else "met") + (" by prediction" if sheet.kind.predicts else ""),
         "all" if len(places) == len(found.values) > 1 else "; ".join(places[:4]),
     ]

@@ -54,7 +54,7 @@ def _remarks(found: Comparison) -> list[str]:
     remarks = [
         f"{plural(found.compared, 'case')} compared. Counts, registers and spills may grow by "
         f"{100 * found.count_threshold:g}%. Times may grow by {100 * found.threshold:g}%, beyond a drift between runs "
-        f"of {drift}."
+        f"of {drift}. Predicted times do not drift."
     ]
     if found.identical:
         which = "all of them" if len(found.identical) == found.compared else _some(found.identical)
@@ -71,6 +71,8 @@ def _remarks(found: Comparison) -> list[str]:
         remarks.append(f"Times on {device} are not compared: the hardware differs ({' against '.join(machines)}).")
     for device in sorted(found.other_methods):
         remarks.append(f"Some times on {device} are not compared: they were taken by different methods.")
+    for device in sorted(found.other_models):
+        remarks.append(f"Predictions on {device} are not compared: the model or the GPU's description has changed.")
     return remarks
 
 
@@ -88,7 +90,7 @@ def _row(change: Change) -> list[str]:
         return [name, change.case.reason[:300] or "status", old, new]
     if change.what == "deterministic":
         return [name, "newly deterministic" if new else "newly non-deterministic", _DETERMINISM[old], _DETERMINISM[new]]
-    what, unit = change.what.replace("_", " "), " µs" if change.what == "time" else ""
+    what, unit = change.what.replace("_", " "), " µs" if change.what.endswith("time") else ""
     return [name, f"{what}, {times(new / old)}" if old else what, number(old) + unit, number(new) + unit]
 
 

@@ -4,51 +4,35 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lab.analysis.sheet import Sheet, sheets_of
+from lab.analysis.standings import standings
 from lab.model.results import Results
 from lab.report import plots, tables
-from lab.report.answer import answer
+from lab.report.answer import MOST_ROWS, answer
 from lab.report.claims import goal_section, published_section
-from lab.report.document import Block, Bullets, Heading, Table, Text, section, without_empty
+from lab.report.document import Block, Bullets, Heading, Table, Text, markdown, section
+from lab.report.predictions import prediction_sections
 from lab.report.profiles import profile_sections
 from lab.report.words import at, listed, number
 from lab.report.worth import dispatch_sentence, worth_table
 
 _MOST_OPEN_ROWS = 16
-_BRIEF_COUNTS = ("warp instructions", "longest warp", "threads per warp", "sectors", "float atomics", "deterministic")
+_LONGEST_COMMENT = 5900
 
 
 def _experiments(results: Results) -> list[list[Sheet]]:
     return [sheets for experiment in results.experiments.values() if (sheets := sheets_of(results, experiment))]
 
 
-def _opening(sheets: Sequence[Sheet]) -> list[Block]:
-    experiment = sheets[0].experiment
-    blocks = [
-        Heading(2, experiment.name),
-        Text(experiment.question, strong=True),
-        Bullets(answer(sheets)),
-        Text(experiment.remark),
-    ]
-    return without_empty(blocks)  # type: ignore[arg-type]
-
-
 def summary(results: Results) -> list[Block]:
-    """What fits in a terminal."""
-    blocks: list[Block | None] = []
-    for sheets in _experiments(results):
-        blocks += _opening(sheets)
-        for sheet in sheets:
-            if sheet.kind.counts:
-                table = tables.count_table(sheet, None, sheet.grid[-1:])
-                keep = [n for n, title in enumerate(table.header) if n == 0 or title in _BRIEF_COUNTS]
-                table = Table([table.header[n] for n in keep], [[row[n] for n in keep] for row in table.rows])
-                title = f"{sheet.device}, {_place(sheet)}"
-            else:
-                table = tables.time_table(sheet)
-                table = table if len(table.rows) <= 2 * _MOST_OPEN_ROWS else worth_table(sheet, sheet.siblings(sheets))
-                title = sheet.device
-            blocks.append(replace(table, fold=title.rstrip(", ")))
-    return without_empty(blocks)
+    """Each experiment's answer, which is what the terminal shows."""
+    unfinished = [] if results.complete else [Text("This run did not finish. These are the cases that did.", True)]
+    return [*unfinished, *(block for sheets in _experiments(results) for block in _fitting(sheets))]
+
+
+def _fitting(sheets: Sequence[Sheet]) -> list[Block]:
+    """Rows are dropped until the answer is short enough for a comment."""
+    attempts = (answer(sheets, rows) for rows in range(MOST_ROWS, 1, -1))
+    return next((blocks for blocks in attempts if len(markdown(blocks)) <= _LONGEST_COMMENT), answer(sheets, 1))
 
 
 def _place(sheet: Sheet) -> str:
@@ -57,18 +41,21 @@ def _place(sheet: Sheet) -> str:
 
 def full(results: Results) -> list[Block]:
     """The whole report."""
-    blocks: list[Block] = [Heading(1, "Kernel lab report")]
-    if not results.complete:
-        blocks.append(Text("This run did not finish. The report shows the cases that did.", strong=True))
+    blocks: list[Block] = [Heading(1, "Kernel lab report"), *summary(results)]
     for sheets in _experiments(results):
         timed = [sheet for sheet in sheets if sheet.timed]
-        blocks += _opening(sheets)
+        measured = [sheet for sheet in timed if sheet.kind.times]
+        blocks.append(Heading(2, f"{sheets[0].experiment.name}: the evidence"))
+        if len(standings(sheets)) > MOST_ROWS:
+            blocks += section(
+                "Every contender", *(b for b in answer(sheets, len(standings(sheets))) if isinstance(b, Table))
+            )
         blocks += section("Not measured", tables.trouble_table(sheets))
-        blocks += section(
-            "Side by side", tables.side_by_side(timed) if timed else None, lead="Time, and speedup on that device."
-        )
+        side_by_side = tables.side_by_side(measured) if measured else None
+        blocks += section("Side by side", side_by_side, lead="Time, and speedup on that device.")
         for sheet in timed:
-            blocks += _timing(sheet, sheet.siblings(sheets))
+            blocks += _timing(sheet) if sheet.kind.times else prediction_sections(sheet, measured)
+            blocks += _worth(sheet, sheet.siblings(sheets))
         for sheet in (sheet for sheet in sheets if sheet.kind.counts):
             blocks += _why(sheet, timed[0] if timed else None)
         blocks += section("Compiled code", tables.code_table(sheets))
@@ -79,7 +66,7 @@ def full(results: Results) -> list[Block]:
     return blocks + _environment(results)
 
 
-def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
+def _timing(sheet: Sheet) -> list[Block]:
     experiment, table = sheet.experiment, tables.time_table(sheet)
     timings = [case.timing for case in sheet.cases if case.timing]
     clocks = [mhz for timing in timings for mhz in timing.clocks_mhz]
@@ -97,11 +84,8 @@ def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
         method += f" The SM clock was {min(clocks)} to {max(clocks)} MHz, and {throttled} rounds were throttled."
     if sheet.hardware.copy_gb_per_s:
         method += " The floor is the bytes that the problem must move, at copy bandwidth. A warm L2 can beat it."
-    policy = experiment.policy
-    terms = f"The policy asks for a gain of at least {policy.least_gain:.0%}, no loss over {policy.largest_loss:.0%}"
-    terms += ", determinism." if policy.deterministic else "."
-    if sheet.kind.on_host:
-        terms += " Host time advises only on running on the host: a kernel that loses here may win on a GPU."
+    if ignored := listed(case.ignores for case in sheet.cases if case.ignores):
+        method += f" {sheet.device} ignores {ignored} where it does not change the plan, so those cases have no time."
     point, row = sheet.timed[-1]
     table = replace(table, fold=f"All {len(table.rows)} times") if len(table.rows) > _MOST_OPEN_ROWS else table
     split = plots.steps(sheet, point, row)
@@ -115,17 +99,19 @@ def _timing(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
         ),
         *section(f"Scaling on {sheet.device}", *(plots.scaling(sheet, axis) for axis in sheet.varying)),
         *section(f"Time per step on {sheet.device}", split, tables.step_table(row) if split else None),
-        *section(
-            f"Is it worth it when running on the host ({sheet.device})?"
-            if sheet.kind.on_host
-            else f"Is it worth it on {sheet.device}?",
-            worth_table(sheet, sheets)
-            if any(case.speedup and case.verdict != "baseline" for case in sheet.cases)
-            else None,
-            Text(dispatch_sentence(sheet, sheets)),
-            lead=terms,
-        ),
     ]
+
+
+def _worth(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Block]:
+    policy, title = sheet.experiment.policy, f"Is it worth it on {sheet.device}?"
+    terms = f"The policy asks for a gain of at least {policy.least_gain:.0%}, no loss over {policy.largest_loss:.0%}"
+    terms += ", determinism." if policy.deterministic else "."
+    if sheet.kind.on_host:
+        title = f"Is it worth it when running on the host ({sheet.device})?"
+        terms += " Host time advises only on running on the host: a kernel that loses here may win on a GPU."
+    has_rivals = any(case.gain and case.ruling != "baseline" for case in sheet.cases)
+    table = worth_table(sheet, sheets) if has_rivals else None
+    return section(title, table, Text(dispatch_sentence(sheet, sheets)), lead=terms)
 
 
 def _why(sheet: Sheet, timed: Sheet | None) -> list[Block]:

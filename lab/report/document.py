@@ -34,14 +34,20 @@ class Bullets:
 
 @dataclass
 class Table:
-    """With a `fold`, the table is shown closed under that title."""
+    """With a `fold`, the table is shown closed under that title.
+
+    If it `ends_in_prose`, a narrow screen puts the last cell under its row. `shades` from 0 to 1 mark rows of code.
+    """
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     fold: str = ""
+    ends_in_prose: bool = False
+    shades: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         filled = [n for n in range(len(self.header)) if any(row[n] for row in self.rows)]
+        self.ends_in_prose &= len(self.header) - 1 in filled
         self.header, self.rows = [self.header[n] for n in filled], [[row[n] for n in filled] for row in self.rows]
 
     @property

@@ -1,5 +1,6 @@
 """A command's progress in the terminal."""
 
+import time
 from collections import Counter
 from typing import Self
 
@@ -9,13 +10,17 @@ from lab.model.results import Case
 from lab.report.terminal import case_line, make_console, plain, status_text
 from lab.runner.session import Listener, Tested
 
+_MOST_FAULTS = 5
+_QUIET_SECONDS = 60
+
 
 class Progress(Listener):
-    """Prints a line for each case. In a `with`, a terminal also gets a bar."""
+    """A bar on a terminal, and elsewhere a line now and then. The first few faults are told as they come."""
 
     def __init__(self) -> None:
         self.console = make_console()
         self.statuses: Counter[str] = Counter()
+        self.cases, self.told_at = 0, time.monotonic()
         self.bar = rich.progress.Progress(
             rich.progress.TextColumn("cases"),
             rich.progress.BarColumn(),
@@ -34,12 +39,18 @@ class Progress(Listener):
         self.bar.stop()
 
     def expect(self, cases: int) -> None:
+        self.cases = cases
         self.bar.start()
         self.task = self.bar.add_task("", total=cases)
 
     def row(self, case: Case) -> None:
-        self.console.print(case_line(case), soft_wrap=True)
+        self.statuses[case.status] += 1
         self.bar.advance(self.task)
+        if case.is_faulty and self.statuses["wrong"] + self.statuses["failed"] <= _MOST_FAULTS:
+            self.console.print(case_line(case), soft_wrap=True)
+        if not self.console.is_terminal and time.monotonic() > self.told_at + _QUIET_SECONDS:
+            self.told_at = time.monotonic()
+            self.remark(f"{self.statuses.total()} of {self.cases} cases.")
 
     def tested(self, tested: Tested) -> None:
         self.statuses[tested.status] += 1

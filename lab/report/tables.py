@@ -109,7 +109,7 @@ def count_table(sheet: Sheet, timed: Sheet | None, points: Sequence[tuple[Point,
         twins = exact.get(repr(point)) or nearest.get(alike(point), {})
         for name, case in row.items():
             if case.status == "ok" and (total := case.total):
-                speedup = twins[name].speedup if name in twins else None
+                speedup = twins[name].gain if name in twins else None
                 lead = [
                     *(sheet.cells(point) if len(points) > 1 else ()),
                     name,

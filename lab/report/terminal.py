@@ -1,6 +1,7 @@
 """Reports and progress in the terminal."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 
 import rich.box
@@ -10,10 +11,11 @@ from rich.console import Console
 
 from lab.model.results import Case
 from lab.report.document import Block, Bullets, Heading, Table, Text
-from lab.report.words import TONES, case_text, number, times
+from lab.report.words import TONES, case_text
 
 _STYLES = {"good": "green", "bad": "bold red", None: ""}
 _PIPED_WIDTH = 200
+_LEAST_PROSE_WIDTH = 100
 
 
 def make_console() -> Console:
@@ -35,15 +37,27 @@ def status_text(status: str) -> rich.text.Text:
 
 
 def case_line(case: Case) -> rich.text.Text:
-    """A case on one line."""
-    facts = [case.reason] if case.reason else []
-    if case.timing:
-        facts.append(f"{number(case.timing.median_us)} µs")
-    if case.speedup and case.verdict != "baseline":
-        facts.append(f"{times(case.speedup.value)} {case.verdict}")
-    if total := case.total:
-        facts.append(f"{number(total.warp_instructions)} warp instructions")
-    return status_text(case.status).append(plain(f" {case_text(case)}: {', '.join(facts)}"))
+    """A case that is not ok."""
+    return status_text(case.status).append(plain(f" {case_text(case)}: {case.reason}"))
+
+
+def _show_rows_with_prose(table: Table, console: Console) -> None:
+    """The prose goes beside its row if there is room, and else under it, in two lines at most."""
+    rows = [[plain(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(len(row[n]) for row in rows) + 2 for n in range(len(table.header) - 1)]
+    is_beside = console.width - sum(widths) >= _LEAST_PROSE_WIDTH
+    indent = sum(widths) if is_beside else 4
+    for n, (*cells, prose) in enumerate(rows):
+        line = rich.text.Text(style="bold" if n == 0 else "")
+        for cell, width in zip(cells, widths, strict=True):
+            line.append(cell.ljust(width), _STYLES[TONES.get(cell)])
+        lines = textwrap.wrap(prose, max(console.width - indent, 20), max_lines=2, placeholder=" …")
+        if is_beside and lines:
+            line.append(lines.pop(0))
+        line.rstrip()
+        console.print(line, soft_wrap=True)
+        for rest in lines if n else ():
+            console.print(" " * indent + rest, style=None if is_beside else "dim", soft_wrap=True)
 
 
 def show(blocks: Sequence[Block], console: Console) -> None:
@@ -56,6 +70,8 @@ def show(blocks: Sequence[Block], console: Console) -> None:
                 console.print(plain(text), style="bold" if strong else None)
             case Bullets(items):
                 console.print("\n".join(f"- {plain(item)}" for item in items))
+            case Table(ends_in_prose=True):
+                _show_rows_with_prose(block, console)
             case Table():
                 table = rich.table.Table(
                     box=rich.box.SIMPLE_HEAD, title=block.fold or None, pad_edge=False, collapse_padding=True

@@ -38,7 +38,7 @@ def interval(speedup: Speedup | None) -> str:
 
 def tally(cases: Iterable[Case]) -> str:
     """Such as `3 faster, 1 slower`."""
-    counts = Counter(case.verdict for case in cases if case.verdict)
+    counts = Counter(case.ruling for case in cases if case.ruling)
     return ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
 
 
@@ -71,3 +71,9 @@ def at(place: str) -> str:
 def case_text(case: Case) -> str:
     """A case's experiment, variant, device and point."""
     return f"{case.experiment} {case.variant} on {case.device} ({point_text(case.axes)})".removesuffix(" ()")
+
+
+def clipped(text: str, most: int) -> str:
+    """On one line, and of no more than so many characters."""
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most - 1]}…"

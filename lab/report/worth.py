@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lab.analysis.dispatch import LEAST_GAIN, Loss, dispatch
 from lab.analysis.sheet import Sheet
-from lab.analysis.worth import Ground, advise
+from lab.analysis.worth import Advice, Ground, advise
 from lab.measure.statistics import geometric_mean
 from lab.model.experiment import value_text
 from lab.report.document import Table
@@ -24,6 +24,11 @@ _WORDS = {
     Ground.WINS: ("replace the baseline", ""),
     Ground.NOISY: (_UNKNOWN, "the intervals are too wide"),
 }
+_IN_BRIEF = {
+    Ground.BASELINE: "",
+    Ground.NOT_DETERMINISTIC: "no: not deterministic",
+    Ground.DETERMINISM_UNTESTED: "if deterministic",
+}
 _ON_HOST = {
     Ground.SLOWER: "no gain on the host",
     Ground.SMALL_GAIN: "no gain on the host",
@@ -32,11 +37,27 @@ _ON_HOST = {
 }
 
 
+def _recommendation(advice: Advice, sheet: Sheet) -> tuple[str, str]:
+    words, because = _WORDS[advice.ground]
+    if sheet.kind.predicts and advice.ground is Ground.NOISY:
+        because = "within the model's error"
+    words = _ON_HOST.get(advice.ground, words) if sheet.kind.on_host else words
+    return words, because.format(gain=sheet.experiment.policy.least_gain)
+
+
+def advice_text(advice: Advice, sheet: Sheet) -> str:
+    """In a few words, with the lines of code that it costs where it is worth having."""
+    words, _ = _recommendation(advice, sheet)
+    if advice.ground in (Ground.WINS, Ground.WINS_SOMEWHERE) and advice.own_lines:
+        return f"{words} ({advice.own_lines} lines)"
+    return _IN_BRIEF.get(advice.ground, words)
+
+
 def worth_table(sheet: Sheet, sheets: Sequence[Sheet]) -> Table:
     """A row of advice for each contender."""
     rows = []
     for advice in advise(sheet, sheets):
-        values, (words, because) = advice.speedups, _WORDS[advice.ground]
+        values, (words, because) = advice.speedups, _recommendation(advice, sheet)
         gains = [geometric_mean(values), min(values), max(values)] if values else [None] * 3
         lines = [advice.own_lines, advice.shared_lines] if sheet.experiment.compare == "variant" else [None] * 2
         rows.append(
@@ -46,19 +67,21 @@ def worth_table(sheet: Sheet, sheets: Sequence[Sheet]) -> Table:
                 "" if advice.ground is Ground.BASELINE else tally(sheet.of(advice.name)),
                 yes_no(advice.deterministic),
                 *map(number, lines),
-                _ON_HOST.get(advice.ground, words) if sheet.kind.on_host else words,
-                because.format(gain=sheet.experiment.policy.least_gain),
+                words,
+                because,
             ]
         )
     header = ["geometric mean", "worst", "best", "verdicts", "deterministic", "own lines", "shared lines"]
     return Table([sheet.experiment.compare, *header, "recommendation", "because"], rows)
 
 
-def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet]) -> str:
-    """Which contender to use where."""
+def dispatch_sentence(sheet: Sheet, sheets: Sequence[Sheet], in_brief: bool = False) -> str:
+    """Which contender to use where. In brief, only a rule that holds on points that it was not fitted to."""
     if (found := dispatch(sheet, sheets)) is None:
         return ""
-    lead = "When running on the host," if sheet.kind.on_host else f"On {sheet.device},"
+    if in_brief and (found.split is None or found.split.held_out.mean >= found.loss.mean):
+        return ""
+    lead = "When running on the host," if sheet.kind.on_host else f"As {sheet.evidence},"
     if sheet.experiment.policy.deterministic:
         lead += " among those that are deterministic,"
     what = "variant" if sheet.experiment.compare == "variant" else "value"

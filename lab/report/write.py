@@ -15,7 +15,8 @@ from lab.report.words import TONES
 
 
 def write_report(results: Results, folder: Path) -> None:
-    """Write report.md, its plots and report.html."""
+    """Write comment.md, report.md with its plots, and report.html."""
+    (folder / "comment.md").write_text(markdown(compose.summary(results)), encoding="utf-8")
     with matplotlib.rc_context(plots.STYLE):
         blocks = compose.full(results)
     for block in blocks:

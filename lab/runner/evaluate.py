@@ -25,7 +25,7 @@ from lab.model.problem import Problem
 from lab.model.program import KernelOp, Program, leaves
 from lab.model.results import Case, Status
 from lab.runner import supply
-from lab.runner.rows import BASELINE, add_times, new_row, save_code
+from lab.runner.rows import BASELINE, add_times, new_row, save_code, source_around
 from lab.runner.tasks import Task
 from lab.support.cache import cached, digest
 from lab.support.jobs import Retire
@@ -169,7 +169,7 @@ class _Evaluation:
         if number in self.task.settled:
             return case
         old = self.task.previous.get(number)
-        if old is None or old.key != case.key:
+        if old is None or old.key != case.key or self.task.kind.predicts:  # The cache keeps predictions.
             return None
         old.carried_over = False
         if old.status == "wrong" and not case.calls_python:
@@ -204,6 +204,8 @@ class _Evaluation:
             raise _Settled(number, "wrong", checked.complaint, taints=checked.overran)
         case.doubt = " ".join([doubt_of(program, entry.problem), *checked.doubts]).strip()
         case.remarks, case.prediction, case.is_sample = checked.remarks, seen.prediction, checked.is_sample
+        if case.prediction:
+            case.prediction.source = source_around(case.prediction.lines)
         case.remark(" ".join([case.doubt, *checked.remarks]))
         return {} if self._is_sampled(number) else {number: self.finish(number)}
 

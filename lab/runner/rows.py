@@ -1,5 +1,6 @@
 """What goes into a case's row: the hashes that `--resume` and `compare` go by, and its times."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 
@@ -10,16 +11,18 @@ from lab.model.problem import Problem
 from lab.model.program import Program
 from lab.model.results import Case, Speedup, Timing
 from lab.runner.tasks import Task
+from lab.support import witness
 from lab.support.cache import digest
 from lab.support.ranges import safe_name
 
 BASELINE = 0
+_CONTEXT, _LONGEST_LINE = 1, 160
 
 
 def new_row(task: Task, number: int, problem: Problem, program: Program, baseline: Program | None) -> Case:
     """A member's row, with all that is known before it runs."""
     experiment = task.experiment
-    counted = task.members[number].axes.get("wave", 32), program.wording_key, task.kind.predicts and experiment.cache
+    counted = task.members[number].axes.get("wave", 32), program.wording_key
     timed = experiment.cache, experiment.margin
     conditions = (*timed, baseline and baseline.key) if task.kind.times else counted
     kernels = [binary.figures for binary in program.binaries.values()]
@@ -46,6 +49,19 @@ def save_code(program: Program, folder: Path) -> None:
         for suffix, text in (("ptx", without_lines(binary.ptx or "")), ("sass", binary.sass)):
             if text:
                 (folder / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
+
+
+def source_around(places: Iterable[str]) -> dict[str, str]:
+    """The text at each `file:line` and next to it. A name that several files of the run have is left out."""
+    found: dict[str, str] = {}
+    known = witness.files()
+    for name, _, row in (place.rpartition(":") for place in places):
+        paths = [path for path in known if path.name == name and path.is_file()]
+        if len(paths := [path for path in paths if not witness.is_library(str(path))] or paths) == 1:
+            lines = paths[0].read_text("utf-8-sig", "replace").split("\n")
+            near = range(max(int(row) - _CONTEXT, 1), min(int(row) + _CONTEXT, len(lines)) + 1)
+            found |= {f"{name}:{n}": lines[n - 1].rstrip()[:_LONGEST_LINE] for n in near}
+    return found
 
 
 def add_times(case: Case, number: int, rounds: Rounds, steps: dict[str, float], method: str, margin: float) -> None:

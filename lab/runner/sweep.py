@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lab.analysis.predictions import settle
 from lab.devices import choose, device_named, kind_of, kinds, passed_over
 from lab.errors import UsageError
 from lab.formats.packs import Manifest, read_manifest, vet_pack_device
@@ -89,6 +90,8 @@ def run(request: Request, command: str, store: Store, listener: Listener) -> Non
             results.complete = True
         finally:
             if store.rows:
+                results.cases = list(store.rows.values())
+                settle(results)
                 store.save()
 
 
@@ -117,8 +120,10 @@ def _fit_devices(
         if not manifests:
             executor.call(supply.vet_arch, request.arch)
     found = {}
-    for label in sorted(devices, key=lambda label: not kind_of(label).on_gpu):
+    for label in sorted(devices, key=lambda label: kind_of(label).rank):
         found[label], own = executor.call(_describe, (label, gpu or Gpu()))
+        if kind_of(label).predicts and not request.arch:
+            gpu = gpu or own
         if kind_of(label).on_gpu:
             gpu = gpu or own
             for path, manifest in manifests.items():

@@ -74,6 +74,12 @@ def check() -> None:
             _RECORD.stamps[name] = stamp
 
 
+def files() -> list[Path]:
+    """Those noted so far, with every module that has been imported, since a library's kernels are in those."""
+    modules = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return [Path(name) for name in dict.fromkeys([*_RECORD.digests, *modules]) if isinstance(name, str)]
+
+
 def report() -> dict[str, str]:
     """The digests of the files noted since the last report, for the parent to hold against other workers'."""
     check()

@@ -128,7 +128,8 @@ class Timer : public Observer {
             SiteCounts counted = {};
             count_passes(access, counted);
             passes = counted.passes * (access.kind == UPDATE && !is_merged(access) ? most_on_a_word(access) : 1);
-            done = access.kind == UPDATE && access.op->is_float ? take_turns(access, start) : start + model().shared_cycles;
+            done = access.kind == UPDATE && access.op->is_float ? take_turns(access, start)
+                                                                : start + model().shared_cycles;
         } else if (access.space == CONSTANT) {  // Each address is served by itself.
             passes = count_of(access.lanes) / most_on_a_word(access) - 1;
             done = passes ? done : start;
@@ -144,7 +145,8 @@ class Timer : public Observer {
         if (access.op->kind == ASYNC) own.copied = later(own.copied, done);
         if (access.kind == UPDATE) ready(warp, access.op->to) = done;
         for (u32 n = 0; n < access.op->result_count; n++) ready(warp, warp.listed(*access.op)[n]) = done;
-        own.issued = later(own.issued, access.kind == UPDATE && access.space == SHARED && access.op->is_float ? done : start);
+        own.issued =
+            later(own.issued, access.kind == UPDATE && access.space == SHARED && access.op->is_float ? done : start);
         blocks[warp.block->id].latest = later(blocks[warp.block->id].latest, own.issued);
         traffic.waited += (done - start).y;
     }
@@ -215,9 +217,12 @@ class Timer : public Observer {
         u32 on_a_word = access.kind == UPDATE ? most_on_a_word(access) : 0;
         on_a_word = on_a_word && is_merged(access) ? 1 : on_a_word;
         f32 turns = on_a_word < 2 ? model().atomic_cycles : on_a_word * model().same_word_cycles;
-        if (access.kind == UPDATE) site.updated += touched.size * on_a_word;
-        else if (access.writes() && count_of(access.lanes) * access.size < 32 * touched.size) site.patched += touched.size;
-        else if (access.writes()) site.written += touched.size;
+        if (access.kind == UPDATE)
+            site.updated += touched.size * on_a_word;
+        else if (access.writes() && count_of(access.lanes) * access.size < 32 * touched.size)
+            site.patched += touched.size;
+        else if (access.writes())
+            site.written += touched.size;
         for (u32 n = 0; n < touched.size; n++) {
             Sector& sector = sector_at(touched.keys[n], *access.warp->block);
             done = later(done, visit(sector, access, site, start));
@@ -240,17 +245,19 @@ class Timer : public Observer {
         if (access.writes() && !sector.is_written) sector.is_written = true, region.written++, site.first++;
         sector.blocks += !is_own;
         // What nearly every block reads is in L1 already, from the blocks that ran there before.
-        bool is_popular = model().shares_l1 && sector.is_far && sector.blocks > model().runs && 4 * sector.blocks > 3 * seen;
+        bool is_popular =
+            model().shares_l1 && sector.is_far && sector.blocks > model().runs && 4 * sector.blocks > 3 * seen;
         bool is_cached = access.kind == READ && (is_own ? apart <= model().l1_sectors : is_popular);
         bool is_evicted = apart > model().l2_sectors;
         sector.block = own;
+        f32 l2 = model().l2_cycles, dram = model().dram_cycles;
         if (is_cached) {
-            sector.filled = is_own ? sector.filled : Time(0);
+            // The warp that fetched it may have done so later by its own clock, and then this one would have.
+            sector.filled = is_own ? __builtin_elementwise_min(sector.filled, start + Time{l2, dram}) : Time(0);
         } else {
             fetched++;
             if (is_evicted) site.evicted++;
             if (access.kind == READ || access.kind == POLL) site.fetched++;
-            f32 l2 = model().l2_cycles, dram = model().dram_cycles;
             // Neighbouring blocks run at the same time, so they all wait for DRAM.
             sector.filled = start + Time{is_evicted ? dram : l2, is_evicted || !(is_own || sector.is_far) ? dram : l2};
         }
