@@ -42,7 +42,7 @@ class Published:
     dtype: str = "f32"
 
 
-def published(folder: Path, seed: int = SEED) -> list[Published]:
+def published(folder: Path, settings: int = SETTINGS) -> list[Published]:
     """All but the library's reduction, whose code is not described."""
     found = []
     for row in rows(folder, "reduction_h100"):
@@ -54,7 +54,7 @@ def published(folder: Path, seed: int = SEED) -> list[Published]:
     for row in rows(folder, "transpose"):
         found.append(Published("transposes", "rtx_a6000", row["n"], row["kernel"], int(row["n"]), _us(row)))
     for gpu, name in (("a100", "convolution_a100"), ("rtx_a4000", "convolution_a4000")):
-        for row in random.Random(seed).sample(rows(folder, name), SETTINGS):
+        for row in random.Random(SEED).sample(rows(folder, name), SETTINGS)[:settings]:
             sizes = (int(row[key]) for key in ("block_x", "block_y", "tile_x", "tile_y"))
             setting = Setting(*sizes, *(row[key] == "1" for key in ("shmem", "padding", "read_only")))
             found.append(Published("convolution", gpu, "", setting, 4096, _us(row)))
@@ -85,7 +85,7 @@ class _Unchecked(Sampled):
     observers = C.COUNTS | C.TIMES
     quick_instructions = 0
 
-    def _is_needed(self, op: KernelOp, written: list[Region]) -> bool:
+    def _is_needed(self, op: KernelOp, written: list[Region], share: float) -> bool:
         return False
 
 

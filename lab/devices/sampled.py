@@ -1,5 +1,6 @@
 """A program on the PTX engine at its real size, with a sample of each launch's blocks watched for the model."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -48,10 +49,10 @@ class Sampled(Simulated):
         return []  # Blocks that nobody watches leave no mark of what they wrote.
 
     def covered(self, view: View) -> np.ndarray | None:
-        marks = self.regions[view.storage].unwritten
-        if view.storage not in self.partial or marks is None or 0 in view.shape:
-            return None
-        return np.ndarray(view.shape, np.uint8, marks, view.offset, view.strides) == 0
+        return self._written(view) if view.storage in self.partial and 0 not in view.shape else None
+
+    def _written(self, view: View) -> np.ndarray:
+        return np.ndarray(view.shape, np.uint8, self.regions[view.storage].unwritten, view.offset, view.strides) == 0
 
     def remarks(self) -> list[str]:
         watched, blocks = self.blocks
@@ -80,7 +81,7 @@ class Sampled(Simulated):
         # What fences pass on may go through blocks that nobody watches, and would then look like a race.
         observers = self.observers & ~(C.RACES if kernel.ordering == C.ANY and op.threads > op.block else 0)
         sample = Sample(
-            op.grid, observers, kernel.spins, self.quick_instructions, lambda written: self._is_needed(op, written)
+            op.grid, observers, kernel.spins, self.quick_instructions, functools.partial(self._is_needed, op)
         )
         observed = self._run(op, kernel, Watching(schedule=sample, model=stage.address))
         if not sample.is_whole:
@@ -90,16 +91,22 @@ class Sampled(Simulated):
             self.works.append(stage.work(observed, len(sample.watched)))
         return observed
 
-    def _is_needed(self, op: KernelOp, written: list[Region]) -> bool:
+    def _is_needed(self, op: KernelOp, written: list[Region], share: float) -> bool:
         """What an earlier step wrote, or atomics add to, looks the same whether or not the other blocks have run."""
         names = {region.name for region in written}
         if any(isinstance(each, RepeatOp) for each in self.program.ops) or any(region.is_updated for region in written):
             return True
         others = (each for each in leaves(self.program.ops) if each is not op)
         touched = {name for each in others for name in _storages_of(each)}
-        return (
-            not names or bool(names & touched) or not names <= {view.storage for view in self.program.outputs.values()}
-        )
+        outputs = [view for view in self.program.outputs.values() if view.storage in names and 0 not in view.shape]
+        if not names or names & touched or names != {view.storage for view in outputs}:
+            return True
+        return not all(_promises_all(self._written(view), share) for view in outputs)
+
+
+def _promises_all(written: np.ndarray, share: float) -> bool:
+    """Whether a sample wrote both ends of an output, and its share of the rest. If not, some may never be written."""
+    return bool(written.flat[0] and written.flat[-1] and np.count_nonzero(written) >= share * written.size)
 
 
 def _storages_of(op: Leaf) -> set[str]:

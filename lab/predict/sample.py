@@ -18,16 +18,17 @@ _BATCH = 1 << 16
 
 @dataclass
 class Sample:
-    """Hands a launch its blocks. `is_needed` says whether the rest must run, given the regions that the sample wrote.
+    """Hands a launch its blocks. A kernel that `waits` for other blocks runs in full and in order.
 
-    A kernel that `waits` for other blocks runs in full and in order. So does a launch of `quick_instructions`.
+    One of `quick_instructions` runs in full too. Of others, `is_needed` says whether the rest must run, given the
+    regions that the sample wrote, and its share of the blocks, less one that may be partly idle.
     """
 
     grid: tuple[int, int, int]
     observers: int
     waits: bool
     quick_instructions: int
-    is_needed: Callable[[list[Region]], bool]
+    is_needed: Callable[[list[Region], float], bool]
     watched: list[int] = field(default_factory=list)
     is_whole: bool = True
 
@@ -54,7 +55,9 @@ class Sample:
         if ends:
             yield assignments(ends, self.observers & (C.RACES | C.VALUES))
         self.is_whole = in_all <= self.quick_instructions or len(self.watched) + len(ends) == self.count
-        self.is_whole = self.is_whole or self.is_needed(progress.written())
+        self.is_whole = self.is_whole or self.is_needed(
+            progress.written(), (len(self.watched) + len(ends) - 1) / self.count
+        )
         if self.is_whole:
             yield from self._others(self.watched + ends, [])
 

@@ -1,0 +1,73 @@
+"""Each mechanism of the model, on a kernel that isolates it."""
+
+import numpy as np
+import pytest
+
+from lab import CudaKernel, Family, Launch
+from lab.measure.check import check
+from tests.support import load
+
+SIZE = 1 << 20
+COPY = Family("copy", make=lambda rng, n=SIZE: {"x": rng.random(n, np.float32)}, reference=lambda x: {"y": x})
+PLAIN = "y[i] = x[i];"
+
+
+def predicted(body, gpu="h100", is_warm=False, n=SIZE, launches=1, **options):
+    source = f"""__global__ void k(const float* x, float* y) {{
+        int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;
+        {body}
+    }}"""
+
+    def plan(a):
+        return [Launch(CudaKernel(source, "k"), n, [a.x, a.y], **options)] * launches
+
+    loaded, problem = load(COPY, plan, f"predict:{gpu}", n=n)
+    assert check(loaded, problem).complaint == ""
+    return loaded.prediction(is_warm)
+
+
+def test_a_long_copy_is_bound_by_dram_and_cannot_beat_it():
+    copy = predicted(PLAIN, "rtx_a6000", n=4 * SIZE)
+    assert copy.bound == "dram" and copy.dram_bytes == pytest.approx(32 * SIZE)
+    assert 0.8 < copy.dram_bytes / copy.us / 768e3 < 1
+
+
+def test_l2_keeps_what_fits_from_one_run_and_one_launch_to_the_next():
+    assert predicted(PLAIN, is_warm=True).dram_bytes == 0
+    assert predicted(PLAIN, launches=3).dram_bytes == pytest.approx(8 * SIZE)
+    assert predicted(PLAIN, "rtx_a4000", is_warm=True).dram_bytes == pytest.approx(8 * SIZE)
+
+
+def test_bank_conflicts_are_found_with_their_line():
+    body = """__shared__ volatile float s[256 * 33];
+        s[t * PITCH] = x[i];
+        float v = 0; for (int k = 0; k < 8; k++) v += s[t * PITCH]; y[i] = v / 8;"""
+    conflicting, padded = (predicted(body.replace("PITCH", pitch), is_warm=True) for pitch in ("32", "33"))
+    assert conflicting.bound == "shared" and conflicting.main.facts["conflict_ways"] == 32
+    assert conflicting.main.line == "k.cu:5" and conflicting.us > 3 * padded.us
+
+
+def test_float64_costs_much_only_where_it_is_scarce():
+    body = "double v = x[i]; for (int k = 0; k < 32; k++) v = v * 1.000000001 + 1e-12; y[i] = v;"
+    scarce, plenty = predicted(body, "rtx_4090"), predicted(body, "h100")
+    assert scarce.bound == "fp64" and plenty.bound != "fp64"
+    assert scarce.demand("fp64") == pytest.approx(34 * SIZE / (2 * 128 * 2520), rel=0.05)
+
+
+def test_dynamic_shared_memory_limits_occupancy():
+    step = predicted(PLAIN, shared_bytes=100_000).steps[0]
+    assert (step.occupancy, step.limited_by, step.bound) == (0.25, "shared memory", "latency")
+
+
+def test_little_work_is_bound_by_its_launches():
+    tiny = predicted(PLAIN, n=256, is_warm=True, launches=10)
+    assert tiny.bound == "launch" and 10 < tiny.us < 20
+
+
+def test_loads_overlap_unless_each_needs_the_last():
+    body = 'float v = 0; _Pragma("unroll") for (int k = 0; k < 16; k++) v += x[AT]; y[i] = x[i] + 1e-12f * v;'
+    apart, chained = (
+        predicted(body.replace("AT", at), n=1024, block_dim=32).demand("latency")
+        for at in ("64 * k + t", "64 * k + t + (v > 99)")
+    )
+    assert chained > 4 * apart
