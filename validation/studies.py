@@ -55,8 +55,8 @@ def published(folder: Path, settings: int = SETTINGS) -> list[Published]:
         found.append(Published("transposes", "rtx_a6000", row["n"], row["kernel"], int(row["n"]), _us(row)))
     for gpu, name in (("a100", "convolution_a100"), ("rtx_a4000", "convolution_a4000")):
         for row in random.Random(SEED).sample(rows(folder, name), SETTINGS)[:settings]:
-            sizes = (int(row[key]) for key in ("block_x", "block_y", "tile_x", "tile_y"))
-            setting = Setting(*sizes, *(row[key] == "1" for key in ("shmem", "padding", "read_only")))
+            x, y, tile_x, tile_y = (int(row[key]) for key in ("block_x", "block_y", "tile_x", "tile_y"))
+            setting = Setting(x, y, tile_x, tile_y, *(row[key] == "1" for key in ("shmem", "padding", "read_only")))
             found.append(Published("convolution", gpu, "", setting, 4096, _us(row)))
     return found
 

@@ -82,7 +82,10 @@ def _explained(sheet: Sheet, name: str) -> Explained | None:
         for case, other in [(row.get(name), row.get(sheet.baseline))]
         if case and case.prediction
     ]
-    return sorted(found, key=lambda pair: pair[0])[len(found) // 2][1] if found else None
+    if not found:
+        return None
+    mean = geometric_mean([gain for gain, _ in found])
+    return min(found, key=lambda pair: ((pair[0] > 1) != (mean > 1), max(pair[0] / mean, mean / pair[0])))[1]
 
 
 def _counts(sheet: Sheet | None, name: str) -> dict[str, float]:

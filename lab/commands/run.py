@@ -66,7 +66,7 @@ def summarise(folder: Path) -> None:
 
     if (folder / "results.json").exists():
         console = terminal.make_console()
-        terminal.show(compose.summary(read_results(folder)), console)
+        terminal.show(compose.summary(read_results(folder), terminal.fits_a_screen), console)
         console.print(
             f"\nWrote {folder / 'report.html'}, and beside it comment.md, report.md, results.csv and results.json.",
             soft_wrap=True,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lab.errors import Unsupported
 from lab.ptx.launch import Progress, assignments
 from lab.ptx.memory import Region
 from lab.ptx.shapes import C
@@ -13,6 +14,7 @@ from lab.ptx.shapes import C
 RUNS = 8
 _LONGEST_RUN = 32
 _WATCHED_INSTRUCTIONS = 1_000_000  # Warp instructions, which take about a tenth of a second.
+_MOST_INSTRUCTIONS = 4e9  # A minute or two.
 _BATCH = 1 << 16
 
 
@@ -58,6 +60,11 @@ class Sample:
         self.is_whole = self.is_whole or self.is_needed(
             progress.written(), (len(self.watched) + len(ends) - 1) / self.count
         )
+        if self.is_whole and in_all > _MOST_INSTRUCTIONS:
+            raise Unsupported(
+                f"A launch of about {in_all:.1e} warp instructions would have to run in full, and the limit is "
+                f"{_MOST_INSTRUCTIONS:.0e}. Give smaller sizes, by --set or under [device.predict]."
+            )
         if self.is_whole:
             yield from self._others(self.watched + ends, [])
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from lab.analysis.claims import EXPLAINING, SAME, Attainment, Reproduction, attainments, crossover, reproductions
 from lab.analysis.sheet import Sheet, counted_sheet
+from lab.analysis.standings import Explained
 from lab.model.experiment import Ratio, point_text
 from lab.model.platform import Gpu
 from lab.report.document import Block, Bullets, Table, section
-from lab.report.words import listed, number, span, times
+from lab.report.why import why
+from lab.report.words import at, listed, number, span, times
 
 _MOST_FINDINGS, _MOST_RATIOS = 2, 2
 _LABELS = {metric: metric.removeprefix("warp_").replace("_", " ") for metric in EXPLAINING}
@@ -49,22 +51,35 @@ def published_section(sheets: Sequence[Sheet]) -> list[Block]:
 
 
 def published_in_brief(sheets: Sequence[Sheet]) -> list[str]:
-    """Each published finding, and the first few of its ratios as the best evidence has them."""
+    """Each published finding, the first few of its ratios as the best evidence has them, and the model's reason."""
     leading = next((sheet for sheet in sheets if sheet.timed and not sheet.kind.on_host), None)
     found, lines = reproductions(sheets), []
     for theirs in sheets[0].experiment.published[:_MOST_FINDINGS]:
-        ours = [
-            _beside(sheets[0], each.claim, ratio)
-            for each in found
-            if each.claim in theirs.ratios and (ratio := each.same or (leading and each.times.get(leading.device)))
-        ]
         lines.append(f"Published in {theirs.source}: {theirs.finding}")
+        ours = [
+            (each.claim, ratio)
+            for each in found
+            if each.claim in theirs.ratios
+            and (ratio := each.same or (each.times.get(leading.device) if leading else None))
+        ][:_MOST_RATIOS]
         if ours:
-            is_time = any(claim.metric == "time" for claim in theirs.ratios)
-            lines.append(
-                f"Ours, {leading.evidence if leading and is_time else 'counted'}: {listed(ours, _MOST_RATIOS)}."
-            )
+            first = ours[0][0]
+            evidence = leading.evidence if leading and first.metric == "time" else "counted"
+            ratios = "; ".join(_beside(sheets[0], *each) for each in ours if each[0].where == first.where)
+            lines.append(f"Ours, {evidence}{at(point_text(first.where))}: {ratios}.{_reason(sheets, first)}")
     return lines
+
+
+def _reason(sheets: Sequence[Sheet], claim: Ratio) -> str:
+    """At the last point that the finding is about."""
+    name, other = sheets[0].name_of(claim.variant), sheets[0].name_of(claim.against)
+    for sheet in (sheet for sheet in sheets if sheet.kind.predicts):
+        for point, row in reversed(sheet.matching(claim.where)):
+            if name in row and other in row and (own := row[name].prediction) and (base := row[other].prediction):
+                reason = why(Explained(point, own, base), is_baseline=False).replace("the baseline", other)
+                ratio = "" if claim.metric == "time" else f" takes {times(own.us / base.us)} the time, and"
+                return f" In the model, {name}{ratio} is {reason}."
+    return ""
 
 
 def _pair(sheet: Sheet, claim: Ratio) -> str:

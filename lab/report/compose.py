@@ -1,6 +1,6 @@
 """Puts a report together: for each experiment the question and its answer, then the evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from lab.analysis.sheet import Sheet, sheets_of
@@ -23,16 +23,17 @@ def _experiments(results: Results) -> list[list[Sheet]]:
     return [sheets for experiment in results.experiments.values() if (sheets := sheets_of(results, experiment))]
 
 
-def summary(results: Results) -> list[Block]:
-    """Each experiment's answer, which is what the terminal shows."""
-    unfinished = [] if results.complete else [Text("This run did not finish. These are the cases that did.", True)]
-    return [*unfinished, *(block for sheets in _experiments(results) for block in _fitting(sheets))]
+def _fits_a_comment(blocks: Sequence[Block]) -> bool:
+    return len(markdown(blocks)) <= _LONGEST_COMMENT
 
 
-def _fitting(sheets: Sequence[Sheet]) -> list[Block]:
-    """Rows are dropped until the answer is short enough for a comment."""
-    attempts = (answer(sheets, rows) for rows in range(MOST_ROWS, 1, -1))
-    return next((blocks for blocks in attempts if len(markdown(blocks)) <= _LONGEST_COMMENT), answer(sheets, 1))
+def summary(results: Results, fits: Callable[[Sequence[Block]], bool] = _fits_a_comment) -> list[Block]:
+    """Each experiment's answer, with as many rows as `fits` allows."""
+    blocks: list[Block] = [] if results.complete else [Text("This run did not finish. These cases did.", strong=True)]
+    for sheets in _experiments(results):
+        attempts = (answer(sheets, rows) for rows in range(MOST_ROWS, 1, -1))
+        blocks += next((each for each in attempts if fits(each)), answer(sheets, 1))
+    return blocks
 
 
 def _place(sheet: Sheet) -> str:
@@ -41,7 +42,7 @@ def _place(sheet: Sheet) -> str:
 
 def full(results: Results) -> list[Block]:
     """The whole report."""
-    blocks: list[Block] = [Heading(1, "Kernel lab report"), *summary(results)]
+    blocks: list[Block] = [Heading(1, "Kernel lab report"), *summary(results, fits=lambda blocks: True)]
     for sheets in _experiments(results):
         timed = [sheet for sheet in sheets if sheet.timed]
         measured = [sheet for sheet in timed if sheet.kind.times]

@@ -10,7 +10,7 @@ from lab.model.results import Case
 from lab.report.terminal import case_line, make_console, plain, status_text
 from lab.runner.session import Listener, Tested
 
-_MOST_FAULTS = 5
+_MOST_FAULTS = 3
 _QUIET_SECONDS = 60
 
 

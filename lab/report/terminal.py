@@ -16,6 +16,7 @@ from lab.report.words import TONES, case_text
 _STYLES = {"good": "green", "bad": "bold red", None: ""}
 _PIPED_WIDTH = 200
 _LEAST_PROSE_WIDTH = 100
+_MOST_LINES = 50
 
 
 def make_console() -> Console:
@@ -58,6 +59,14 @@ def _show_rows_with_prose(table: Table, console: Console) -> None:
         console.print(line, soft_wrap=True)
         for rest in lines if n else ():
             console.print(" " * indent + rest, style=None if is_beside else "dim", soft_wrap=True)
+
+
+def fits_a_screen(blocks: Sequence[Block]) -> bool:
+    """With room for the lines that a run prints around them."""
+    console = make_console()
+    with console.capture() as captured:
+        show(blocks, console)
+    return captured.get().count("\n") <= _MOST_LINES
 
 
 def show(blocks: Sequence[Block], console: Console) -> None:

@@ -29,8 +29,7 @@ def bound_by(prediction: Prediction) -> str:
     if (step := prediction.main) is None:
         return "launches nothing"
     share = sum(each.us for each in prediction.steps if each.bound == step.bound) / prediction.us
-    part = f" for {share:.0%} of its time" if share < 0.8 else ""
-    return f"bound by {UNITS[step.bound]}{part}{_detail(step, prediction)}"
+    return f"{'partly ' if share < 0.8 else ''}bound by {UNITS[step.bound]}{_detail(step, prediction)}"
 
 
 def _detail(step: StepPrediction, prediction: Prediction) -> str:
@@ -68,14 +67,16 @@ def _crowding(step: StepPrediction) -> str:
 
 
 def why(explained: Explained, is_baseline: bool) -> str:
-    """What bounds a contender, and what became of that which bounds the baseline."""
+    """What bounds a contender. Then, what it saves of the baseline's bound, or how much more it asks of its own."""
     own, baseline = explained.own, explained.baseline
     text = bound_by(own)
-    if is_baseline or baseline is None or not baseline.demand(baseline.bound):
+    if is_baseline or baseline is None:
         return text
-    ratio = own.demand(baseline.bound) / baseline.demand(baseline.bound)
-    if own.bound == baseline.bound:
-        return text + (f"; {times(ratio)} the baseline's" if max(ratio, 1 / ratio) > _MOVED else "; as the baseline")
-    if ratio > 1 / _MOVED:
-        return text
-    return f"{text}; the baseline's bound, {UNITS[baseline.bound]}, is cut by {1 - ratio:.0%}"
+    unit = baseline.bound if own.us < baseline.us else own.bound
+    ours, theirs = own.demand(unit), baseline.demand(unit)
+    if max(ours, theirs) <= _MOVED * min(ours, theirs):
+        return f"{text}; as the baseline" if own.bound == baseline.bound else text
+    if not ours or not theirs:
+        return f"{text}; {'the baseline' if ours else 'it'} needs no {UNITS[unit]}"
+    cost = "latency" if unit == "latency" else f"time in {UNITS[unit]}"
+    return f"{text}; {times(ours / theirs)} the baseline's {cost}"

@@ -27,7 +27,6 @@ _WORDS = {
 _IN_BRIEF = {
     Ground.BASELINE: "",
     Ground.NOT_DETERMINISTIC: "no: not deterministic",
-    Ground.DETERMINISM_UNTESTED: "if deterministic",
 }
 _ON_HOST = {
     Ground.SLOWER: "no gain on the host",

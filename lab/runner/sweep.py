@@ -114,6 +114,8 @@ def _fit_devices(
             fitting = " or ".join(f"--device {name}" for name, kind in kinds().items() if not kind.on_host)
             raise UsageError(f"A pack holds GPU code only. Use {fitting}.")
         devices = [label for label in devices if not kind_of(label).on_host]
+    if (manifests or request.for_profile) and not request.devices:  # A model needs the toolkit, and has no profile.
+        devices = [label for label in devices if not kind_of(label).predicts]
     gpu = next((Gpu(manifest.arch, manifest.multiprocessors) for manifest in manifests.values()), None)
     if request.arch:
         gpu = Gpu.typical(request.arch)

@@ -71,7 +71,10 @@ def tasks_of(study: Study, device: str, options: Options, sized_for: str | None 
     """A task for each point of the experiment."""
     experiment, kind = study.experiment, sized_for or device.partition(":")[0]
     defaults = {} if options.inputs else study.family.axes
-    sizes = experiment.device.get(kind_of(kind).sized_as, {}) | experiment.device.get(kind, {})
+    like, own = kind_of(kind).sized_as, experiment.device.get(kind, {})
+    sizes = experiment.device.get(like, {}) | (
+        {} if like and study.packed else own
+    )  # A pack has no sizes of a model's.
     given = {**defaults, **experiment.axes, **sizes}
     axes = {axis: values_of(values) for axis, values in given.items()} | {"variant": [*experiment.variants]}
     if (count := math.prod(map(len, axes.values()))) > MOST_CASES:
