@@ -21,7 +21,7 @@ class Explained:
     baseline: Prediction | None
 
 
-@dataclass
+@dataclass(eq=False)
 class Standing:
     """`cases` are a contender's on every device, and `rated` those with a speedup on the leading one.
 

@@ -13,7 +13,7 @@ from lab.model.numbers import greatest, is_float, type_named
 from lab.model.platform import Gpu, Platform
 from lab.model.predictions import Prediction
 from lab.model.program import Leaf, Program, View, unroll
-from lab.model.results import Hardware
+from lab.model.results import Hardware, Sampling
 from lab.support.ranges import annotate
 
 GUARD_BYTES = 256
@@ -116,6 +116,10 @@ class Loaded(ABC):
     def remarks(self) -> list[str]:
         """What a reader should know of a check that passed."""
         return []
+
+    def sampled(self) -> Sampling:
+        """What was checked only in some of the blocks."""
+        return ""
 
     def covered(self, view: View) -> np.ndarray | None:
         """Where only a sample of a launch ran, the elements that it wrote."""

@@ -7,8 +7,10 @@ import numpy as np
 
 from lab.devices.simulated import Simulated
 from lab.model.gpus import GpuDescription
+from lab.model.hazards import unwaived
 from lab.model.predictions import Prediction
 from lab.model.program import CopyOp, FillOp, KernelOp, Leaf, Program, RepeatOp, View, leaves
+from lab.model.results import Sampling
 from lab.predict import plans
 from lab.predict.sample import Sample
 from lab.predict.sass import mix_of
@@ -29,18 +31,27 @@ class Sampled(Simulated):
 
     def __init__(self, program: Program, description: GpuDescription) -> None:
         self.description = description
+        self.known_costs: dict[int, np.ndarray] = {}  # For each launch, by its place, whose sample was not typical.
         super().__init__(program, description.gpu)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self.works: list[Work] = []
         self.partial: set[str] = set()  # Buffers that a launch wrote only in part, since it stopped early.
-        self.blocks = [0, 0]  # Watched, and in all.
+        self.blocks = [0, 0]  # Watched for hazards, and in all.
 
     def reset(self, trial: int, inputs: bool = False) -> None:
         super().reset(trial, inputs)
         for view in self.program.outputs.values():
             self.regions[view.storage].mark(unwritten=True)
+
+    def run(self) -> None:
+        """Where a sample turns out not to stand for its launch, the plan runs again with one that does."""
+        known = len(self.known_costs)
+        super().run()
+        if len(self.known_costs) > known and not unwaived(self.hazards, self.program.waivers):
+            self.reset(0, inputs=True)
+            super().run()
 
     def further_trials(self) -> Sequence[str]:
         return []
@@ -54,15 +65,18 @@ class Sampled(Simulated):
     def _written(self, view: View) -> np.ndarray:
         return np.ndarray(view.shape, np.uint8, self.regions[view.storage].unwritten, view.offset, view.strides) == 0
 
+    def sampled(self) -> Sampling:
+        return "outputs" if self.partial else "hazards" if self.blocks[0] < self.blocks[1] else ""
+
     def remarks(self) -> list[str]:
-        watched, blocks = self.blocks
+        hazards = f"were looked for in {self.blocks[0]:,} of {self.blocks[1]:,} blocks"
         masks = [mask for view in self.program.outputs.values() if (mask := self.covered(view)) is not None]
         if not masks:
-            return []
+            return [f"Hazards {hazards}."] if self.sampled() else []
         checked, size = sum(map(np.count_nonzero, masks)), sum(mask.size for mask in masks)
         return [
-            f"Only a sample ran: hazards were looked for in {watched:,} of {blocks:,} blocks, and the {checked:,} of "
-            f"{size:,} output elements that the sample wrote were checked."
+            f"Only a sample ran: hazards {hazards}, and the {checked:,} of {size:,} output elements that it wrote "
+            "were checked."
         ]
 
     def prediction(self, is_warm: bool) -> Prediction:
@@ -78,17 +92,19 @@ class Sampled(Simulated):
         with off_the_clock():
             mix = mix_of(binary, kernel)
         stage = Stage(op, kernel, mix, binary.figures, self.description)
-        # What fences pass on may go through blocks that nobody watches, and would then look like a race.
-        observers = self.observers & ~(C.RACES if kernel.ordering == C.ANY and op.threads > op.block else 0)
-        sample = Sample(
-            op.grid, observers, kernel.spins, self.quick_instructions, functools.partial(self._is_needed, op)
-        )
+        place, signal = len(self.trace), kernel.ordering == C.ANY and bool(self.observers & C.RACES)
+        known = self.known_costs.get(place)
+        known = known if known is not None and len(known) == stage.blocks else None
+        rules = self.quick_instructions, functools.partial(self._is_needed, op)
+        sample = Sample(op.grid, self.observers, kernel.spins, signal, *rules, stage.arrays["costs"], known)
         observed = self._run(op, kernel, Watching(schedule=sample, model=stage.address))
         if not sample.is_whole:
             self.partial.update(region.name for region in observed.written)
-        self.blocks = [self.blocks[0] + len(sample.watched), self.blocks[1] + sample.count]
-        if sample.watched:
-            self.works.append(stage.work(observed, len(sample.watched)))
+        self.blocks = [self.blocks[0] + sample.guarded, self.blocks[1] + sample.count]
+        if sample.watched and sample.costs["instructions"][sample.watched].all():  # Or else it faulted.
+            self.works.append(stage.work(observed, sample.scale))
+            if known is None and not sample.is_typical:
+                self.known_costs[place] = sample.costs
         return observed
 
     def _is_needed(self, op: KernelOp, written: list[Region], share: float) -> bool:

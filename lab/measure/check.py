@@ -11,7 +11,7 @@ from lab.model.buffers import Data
 from lab.model.hazards import told, unwaived
 from lab.model.numbers import computable, is_float
 from lab.model.problem import Output, Problem
-from lab.model.results import Spread
+from lab.model.results import Sampling, Spread
 
 _CHUNK_ELEMENTS = 1 << 17
 
@@ -30,7 +30,7 @@ class Checked(msgspec.Struct):
     overran: bool = False
     remarks: list[str] = []
     doubts: list[str] = []
-    is_sample: bool = False
+    sampled: Sampling = ""
 
 
 def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
@@ -45,7 +45,7 @@ def check(loaded: Loaded, problem: Problem, once: bool = False) -> Checked:
             hazards += waived
     if checked.deterministic and hazards:  # A few orders of threads cannot show that a race is harmless.
         checked.deterministic = None
-    checked.doubts = loaded.doubts()
+    checked.doubts, checked.sampled = loaded.doubts(), loaded.sampled()
     checked.remarks += loaded.remarks()
     return checked
 
@@ -83,9 +83,7 @@ def _check_outputs(loaded: Loaded, problem: Problem, once: bool) -> Checked:
                 difference = difference or f"{name}{differing} has other bits {circumstance}"
             else:
                 continue
-            covered = loaded.covered(view)
-            checked.is_sample |= covered is not None
-            error, complaint = compare(name, actual, output, trial, covered)
+            error, complaint = compare(name, actual, output, trial, loaded.covered(view))
             checked.error = max(checked.error or 0.0, error) if math.isfinite(error) else None
             if complaint:
                 text = f"{complaint}, {circumstance}. {loaded.why_it_varies()}" if circumstance else f"{complaint}."

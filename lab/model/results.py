@@ -14,6 +14,7 @@ from lab.support.cache import digest
 FORMAT = 1
 
 Status = Literal["ok", "wrong", "failed", "skipped"]
+Sampling = Literal["", "hazards", "outputs"]
 Verdict = Literal["baseline", "faster", "slower", "equivalent", "inconclusive"]
 
 
@@ -60,7 +61,7 @@ class Case(Struct, omit_defaults=True):
 
     Of the hashes, `code` covers the kernels, `plan` also their launches and inputs, and `key` all that matters.
     `doubt` says why passing the check proves little here, and `remarks` what was waived and why the bits vary.
-    Both are also part of `reason`. If it `is_sample`, some blocks were not run, and their outputs not checked.
+    Both are also part of `reason`. `sampled` says what was checked only in some blocks: hazards, or outputs too.
     """
 
     experiment: str
@@ -85,7 +86,7 @@ class Case(Struct, omit_defaults=True):
     prediction: Prediction | None = None
     predicted_speedup: Speedup | None = None
     predicted_verdict: Verdict | None = None
-    is_sample: bool = False
+    sampled: Sampling = ""
     kernels: list[Figures] = []
     counts: dict[str, Counts] = {}
     lines: dict[str, LineCounts] = {}

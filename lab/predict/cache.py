@@ -19,10 +19,13 @@ class Traffic:
     missed: float = 0.0
 
 
+def _useful_bytes(gpu: GpuDescription) -> float:
+    return 2**20 * gpu.l2_mib * gpu.l2_useful_share
+
+
 def missing(distance: float, gpu: GpuDescription) -> float:
     """The share of data that has left L2 once so many bytes have been touched, itself included."""
-    useful = 2**20 * gpu.l2_mib * gpu.l2_useful_share
-    return min(max((distance / useful - 1 + _FADING) / (2 * _FADING), 0.0), 1.0)
+    return min(max((distance / _useful_bytes(gpu) - 1 + _FADING) / (2 * _FADING), 0.0), 1.0)
 
 
 def dram_traffic(works: Sequence[Work], gpu: GpuDescription, is_warm: bool) -> list[Traffic]:
@@ -45,10 +48,12 @@ def _launch(work: Work, recent: dict[str, float], gpu: GpuDescription) -> Traffi
             lost = 1 - known * (1 - missing(sum((since | own).values()), gpu))
         # What far blocks share is read again by each wave, if it does not stay in between.
         again = touch.common * touch.read * max(waves - 1, 0) * missing(touch.common * touch.read, gpu)
-        traffic.read += lost * touch.read + min(again, touch.requested - touch.read)
+        repeated = touch.requested - touch.read
+        at_random = touch.scattered * repeated * max(1 - _useful_bytes(gpu) / own[touch.buffer], 0)
+        traffic.read += lost * touch.read + max(min(again, repeated), at_random)
         traffic.written += lost * touch.written
     traffic.missed = min(traffic.read / max(sum(touch.read for touch in work.touches), 1), 1)
-    traffic.read += work.evicted_bytes
+    traffic.read += work.evicted_bytes * missing(sum(own.values()), gpu)
     for name, size in own.items():
         recent[name] = max(recent.pop(name, 0), size)
     return traffic

@@ -33,7 +33,8 @@ _PIPES = {
 _PIPE_OF = {opcode: pipe for pipe, opcodes in _PIPES.items() for opcode in opcodes.split()}
 # `issue` counts every instruction. `tensor` counts multiplications of 16-bit floats, `flops` those and additions for a
 # lane, and `words` what a lane moves in shared memory. Those that ptxas has `predicated` take the place of a branch.
-COLUMNS = ("issue", *_PIPES, "tensor", "flops", "words", "predicated")
+# `merging` ones sum a warp's integers before an atomic.
+COLUMNS = ("issue", *_PIPES, "tensor", "flops", "words", "predicated", "merging")
 Mix = np.dtype([(name, np.float64) for name in COLUMNS])
 _FLOPS = {"FFMA": 2, "FMUL": 1, "FADD": 1, "DFMA": 2, "DMUL": 1, "DADD": 1, "HFMA2": 4, "HMUL2": 2, "HADD2": 2}
 _LINE = re.compile(r'//## File ".*?", line (\d+)|^\s*/\*\w+\*/\s+(@!?\w+\s+)?([\w.]+)(.*)|^(\$\S+):', re.MULTILINE)
@@ -101,7 +102,7 @@ def _by_line(listing: str) -> dict[int, Counter[str]]:
 
 def _count(counts: Counter[str], opcode: str) -> None:
     name, *modifiers = opcode.split(".")
-    counts.update(issue=1, flops=_FLOPS.get(name, 0))
+    counts.update(issue=1, flops=_FLOPS.get(name, 0), merging=name in ("VOTEU", "REDUX") or "POPC" in modifiers)
     if name == "HMMA":
         depth = 16 if modifiers[0] == "16816" else int(modifiers[0][-1])
         counts.update(tensor=16 * 8 * depth * (2 if "TF32" in modifiers else 1), flops=2 * 16 * 8 * depth // 32)

@@ -48,13 +48,17 @@ class Residency:
 
 @dataclass
 class Touch:
-    """The distinct bytes of one buffer that a launch reads and writes. Far blocks share the part `common` of them."""
+    """The distinct bytes of one buffer that a launch reads and writes. Far blocks share the part `common` of them.
+
+    `requested` counts a byte again for each run of blocks that reads it. The part `scattered` is read in no order.
+    """
 
     buffer: str
     read: float
     written: float
     common: float = 0.0
     requested: float = math.inf
+    scattered: float = 0.0
 
 
 @dataclass
@@ -119,7 +123,9 @@ class Stage:
             "code_branches": by_code(mix["branch"]),
             "op_cycles": np.where(is_last, latency[sites], 0).astype(np.float32),
             "sites": np.zeros(len(mix), STRUCTS["SiteTraffic"]),
+            "costs": np.zeros(self.blocks, STRUCTS["BlockCost"]),
         }
+        self.arrays["sites"]["merges"] = mix["merging"] > 0
         warps = residency.in_use(self.blocks, gpu) * residency.warps_per_block
         everywhere = min(warps * gpu.multiprocessors, self.blocks * residency.warps_per_block)
         self.model = np.zeros(1, STRUCTS["Model"])
@@ -143,9 +149,9 @@ class Stage:
             self.model[key] = array.ctypes.data
         return self.model.ctypes.data
 
-    def work(self, observed: Observed, watched: int) -> Work:
-        """The whole launch, from so many watched blocks."""
-        scale, model, flat = self.blocks / watched, self.model[0], observed.kernel.flat
+    def work(self, observed: Observed, scale: float) -> Work:
+        """The whole launch, which is `scale` times its watched blocks."""
+        watched, model, flat = self.blocks / scale, self.model[0], observed.kernel.flat
         (lines, line_of), (warps, threads) = flat.line_numbers, executed(observed)
         traffic, counted = self.arrays["sites"], observed.site_counts
 
@@ -217,5 +223,8 @@ class Stage:
                 read, written = (SECTOR * scale * float(seen[name]) for name in ("read", "written"))
                 common = float(seen["far"]) / max(seen["read"], seen["written"])
                 size = region.bytes.size
-                touches.append(Touch(region.name, min(read, size), min(written, size), common, read))
+                # Blocks that read at random would have this share of their sectors in common, by chance.
+                by_chance = max(read / scale / size, 1e-9) * (RUNS - 1) / RUNS / 2
+                scattered = min(common / by_chance, 1)
+                touches.append(Touch(region.name, min(read, size), min(written, size), common, read, scattered))
         return touches

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from lab.analysis.sheet import Sheet, leading_sheet
 from lab.analysis.standings import Standing, standings
+from lab.devices import kind_of
 from lab.measure.statistics import geometric_mean
 from lab.model.experiment import point_text
 from lab.predict.plans import RATIO_ERROR
@@ -22,9 +23,12 @@ _LONGEST_REASON, _LONGEST_NAME = 220, 40
 def answer(sheets: Sequence[Sheet], most_rows: int = MOST_ROWS) -> list[Block]:
     """It leads the terminal, the comment and the report."""
     experiment, leading, found = sheets[0].experiment, leading_sheet(sheets), standings(sheets)
-    rows = [[clipped(each.name, _LONGEST_NAME), *_cells(each, leading)] for each in found[:most_rows]]
+    faulty = [each for each in found if each.fault and not each.is_baseline]
+    crowding = faulty[max(most_rows // 2, most_rows - len(found) + len(faulty)) :]  # They leave room for the best.
+    shown = [each for each in found if each not in crowding][:most_rows]
+    rows = [[clipped(each.name, _LONGEST_NAME), *_cells(each, leading)] for each in shown]
     header = [experiment.compare, "right?", "deterministic?", "speedup", "worth it?", "why"]
-    remarks = [*_cautions(sheets, found[most_rows:]), *_evidence(sheets, leading)]
+    remarks = [*_cautions(sheets, [each for each in found if each not in shown]), *_evidence(sheets, leading)]
     if leading and not leading.kind.on_host:
         remarks.append(dispatch_sentence(leading, leading.siblings(sheets), in_brief=True))
     remarks += [*published_in_brief(sheets), experiment.remark]
@@ -53,7 +57,10 @@ def _cells(standing: Standing, leading: Sheet | None) -> list[str]:
 def _rightness(standing: Standing) -> str:
     if any(case.doubt for case in standing.passed):
         return "doubtful"
-    return "on a sample" if all(case.is_sample for case in standing.passed) else "yes"
+    of_gpu_code = [case.sampled for case in standing.passed if not kind_of(case.device).on_host]
+    if of_gpu_code and all(of_gpu_code):
+        return "on a sample"
+    return "yes; sampled at size" if "outputs" in of_gpu_code else "yes"
 
 
 def _speedup(standing: Standing) -> str:
@@ -90,6 +97,10 @@ def _cautions(sheets: Sequence[Sheet], hidden: Sequence[Standing]) -> list[str]:
     ]
     if wrong := [each.name for each in hidden if each.fault]:
         found.append(f"Also wrong or failed: {listed(wrong)}.")
+    own = (leading_sheet(sheets) or sheets[0]).siblings(sheets)
+    for sheet in (sheet for sheet in sheets if sheet not in own):
+        if wrong := [sheet.contender(case) for case in sheet.cases if case.is_faulty]:
+            found.insert(0, f"Wrong or failed on {sheet.device}, in another folder: {listed(wrong)}.")
     if hidden:
         found.append(f"{len(hidden)} more are in the report.")
     if old := [case.variant for sheet in sheets for case in sheet.cases if case.carried_over]:
@@ -101,8 +112,11 @@ def _evidence(sheets: Sequence[Sheet], leading: Sheet | None) -> list[str]:
     cases = [case for sheet in sheets for case in sheet.cases]
     statuses = Counter(case.status for case in cases)
     checked = f"{statuses['ok']} of {len(cases)} cases pass the check, on {listed(sheet.device for sheet in sheets)}"
-    if samples := sum(case.is_sample for case in cases if case.status == "ok"):
-        checked += f"; in {samples}, only a sample of the blocks ran and was checked"
+    sampled = Counter(case.sampled for case in cases if case.status == "ok")
+    if sampled["outputs"]:
+        checked += f"; in {sampled['outputs']}, only a sample of the blocks ran"
+    if sampled["hazards"]:
+        checked += f"; in {sampled['hazards']}, races were looked for in a sample"
     checked += f"; {statuses['skipped']} were skipped." if statuses["skipped"] else "."
     if not any(sheet.kind.on_gpu for sheet in sheets):
         checked += " Nothing ran on a GPU."

@@ -203,7 +203,7 @@ class _Evaluation:
         if checked.complaint:
             raise _Settled(number, "wrong", checked.complaint, taints=checked.overran)
         case.doubt = " ".join([doubt_of(program, entry.problem), *checked.doubts]).strip()
-        case.remarks, case.prediction, case.is_sample = checked.remarks, seen.prediction, checked.is_sample
+        case.remarks, case.prediction, case.sampled = checked.remarks, seen.prediction, checked.sampled
         if case.prediction:
             case.prediction.source = source_around(case.prediction.lines)
         case.remark(" ".join([case.doubt, *checked.remarks]))

@@ -49,6 +49,10 @@ class Pool {
 
     void end_block(Block& block) {
         TELL(block, block_ended(block));
+        for (u32 n = 0; launch.model && n < block.wave_count; n++) {
+            BlockCost& cost = launch.model->costs[block.number];
+            cost = {cost.instructions + block.waves[n].issued, max<f32>(cost.longest, block.waves[n].issued)};
+        }
         spare_blocks.push(&block);
     }
 

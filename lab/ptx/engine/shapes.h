@@ -182,7 +182,9 @@ struct Assignment {
 
 // Passes through L1 or shared memory, the cycles that warps `waited`, and sectors: `fetched` from L2, `written` whole,
 // `patched` in part, `updated` by atomics, `evicted` from L2 before they were used again, and met for the `first` time.
+// Python says where an atomic `merges` the lanes that go to one address.
 struct SiteTraffic {
+    u64 merges;
     f64 passes;
     f64 waited;
     u64 fetched;
@@ -198,6 +200,12 @@ struct RegionTraffic {
     u64 read;
     u64 written;
     u64 far;
+};
+
+// The warp instructions of a block, watched or not, and of its longest warp.
+struct BlockCost {
+    f32 instructions;
+    f32 longest;
 };
 
 // A GPU and a kernel as timing.h needs them. Python fills in all down to `regions`. A cache's sectors are one warp's
@@ -220,6 +228,7 @@ struct Model {
     f32* code_branches;
     f32* op_cycles;
     SiteTraffic* sites;
+    BlockCost* costs;
     RegionTraffic* regions;
     f64 block_cycles[2];
     f32 longest_block[2];

@@ -22,11 +22,6 @@ inline u32 most_on_a_word(const Access& access) {
     return most;
 }
 
-// The compiler sums integers within a warp if they all go to one address.
-inline bool is_merged(const Access& access) {
-    return !access.op->is_float && most_on_a_word(access) == count_of(access.lanes);
-}
-
 class Timer : public Observer {
     // `block` fetched it last, as its warp's `fetched`-th sector, and had it at `filled`.
     struct Sector {
@@ -127,7 +122,7 @@ class Timer : public Observer {
         } else if (access.space == SHARED) {
             SiteCounts counted = {};
             count_passes(access, counted);
-            passes = counted.passes * (access.kind == UPDATE && !is_merged(access) ? most_on_a_word(access) : 1);
+            passes = counted.passes * (access.kind == UPDATE && !traffic.merges ? most_on_a_word(access) : 1);
             done = access.kind == UPDATE && access.op->is_float ? take_turns(access, start)
                                                                 : start + model().shared_cycles;
         } else if (access.space == CONSTANT) {  // Each address is served by itself.
@@ -215,7 +210,7 @@ class Timer : public Observer {
         touched.add(access, 5);
         Time done = start;
         u32 on_a_word = access.kind == UPDATE ? most_on_a_word(access) : 0;
-        on_a_word = on_a_word && is_merged(access) ? 1 : on_a_word;
+        on_a_word = on_a_word && site.merges ? 1 : on_a_word;
         f32 turns = on_a_word < 2 ? model().atomic_cycles : on_a_word * model().same_word_cycles;
         if (access.kind == UPDATE)
             site.updated += touched.size * on_a_word;
@@ -252,6 +247,7 @@ class Timer : public Observer {
         sector.block = own;
         f32 l2 = model().l2_cycles, dram = model().dram_cycles;
         if (is_cached) {
+            if (is_own) fetched = max(fetched, sector.fetched);  // Warps that share their data keep pace.
             // The warp that fetched it may have done so later by its own clock, and then this one would have.
             sector.filled = is_own ? __builtin_elementwise_min(sector.filled, start + Time{l2, dram}) : Time(0);
         } else {

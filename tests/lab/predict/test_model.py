@@ -71,3 +71,23 @@ def test_loads_overlap_unless_each_needs_the_last():
         for at in ("64 * k + t", "64 * k + t + (v > 99)")
     )
     assert chained > 4 * apart
+
+
+def test_a_grid_whose_work_lies_in_a_few_blocks_is_timed_by_those():
+    plain = predicted(PLAIN)
+    alone = predicted(f"if (blockIdx.x == 300) for (int k = t; k < {SIZE}; k += 256) y[k] = x[k];")
+    assert alone.bound == "latency" and alone.us > 20 * plain.us
+    early = predicted(f"if (i < {SIZE // 32}) for (int k = i; k < {SIZE}; k += {SIZE // 32}) y[k] = x[k];")
+    assert early.dram_bytes == pytest.approx(plain.dram_bytes, rel=0.3)
+
+
+def test_reading_at_random_from_more_than_l2_holds_goes_to_dram_again():
+    body = (
+        f"unsigned h = i * 2654435761u; h ^= h >> 15; h *= 2246822519u; y[i] = x[i] + 1e-9f * x[(h >> 7) % {8 * SIZE}];"
+    )
+    assert predicted(body, "rtx_a4000", n=8 * SIZE).dram_bytes > 3 * 8 * 8 * SIZE
+
+
+def test_a_race_between_blocks_that_have_fences_is_found_at_any_size():
+    with pytest.raises(AssertionError, match="race"):
+        predicted("y[i] = x[i]; __threadfence(); if (i == 5000) y[9000] = x[9000] + 1e-7f;")
