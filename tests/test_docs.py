@@ -27,14 +27,14 @@ def test_the_tutorial_goes_from_one_file_to_a_comment(tmp_path):
             done = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=variables, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
     report, comment = (tmp_path / "before" / "report.md").read_text(), (tmp_path / "comment.md").read_text()
-    assert "Deterministic: rival. Not deterministic: old." in report and "| 25,600 |" in report
+    assert "| old | yes | no |" in report and "| rival | yes | yes |" in report and "| 25,600 |" in report
     assert "no regression" in comment and "compiled code is identical" in comment
 
 
 def test_the_readmes_family_runs(tmp_path):
     (tmp_path / "total.py").write_text(blocks("README.md", "python")[0])
     done = lab(tmp_path, "run", "total.py", "--set", "n=1000")
-    assert [row["status"] for row in done.rows] == ["ok", "ok"] and done.rows[1]["atomics"] == "1000"
+    assert [row["status"] for row in done.rows] == ["ok"] * 3 and done.row("atomic", "ptx")["atomics"] == "1000"
 
 
 def test_the_example_experiment_is_valid(tmp_path):

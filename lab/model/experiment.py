@@ -80,6 +80,7 @@ class Experiment(Struct, forbid_unknown_fields=True):
     cache: Literal["warm", "flushed"] = "warm"
     seconds: Annotated[float, Meta(gt=0, le=86400)] = 2.0
     profile: bool = True
+    predict: bool = True
     remark: str = ""
     axes: Axes = {}
     device: dict[str, Axes] = {}

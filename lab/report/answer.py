@@ -12,11 +12,12 @@ from lab.predict.plans import RATIO_ERROR
 from lab.report.claims import published_in_brief
 from lab.report.document import Block, Bullets, Heading, Table, Text, without_empty
 from lab.report.why import why
-from lab.report.words import at, clipped, listed, span, times, yes_no
+from lab.report.words import at, clipped, listed, span, tally, times, yes_no
 from lab.report.worth import advice_text, dispatch_sentence
 
 MOST_ROWS = 12
 _MOST_DOUBTS = 2
+_MANY_POINTS = 12
 _LONGEST_REASON, _LONGEST_NAME = 220, 40
 
 
@@ -70,6 +71,8 @@ def _speedup(standing: Standing) -> str:
     mean, (usual, count) = times(geometric_mean(standing.speedups)), rulings.most_common(1)[0]
     if count == len(standing.rated):
         return f"{mean} {usual}"
+    if len(standing.rated) > _MANY_POINTS:
+        return f"{mean} ({tally(standing.rated)})"
     return f"{mean} ({span(standing.speedups)})"
 
 

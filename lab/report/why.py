@@ -2,7 +2,7 @@
 
 from lab.analysis.standings import Explained
 from lab.model.predictions import Bound, Prediction, StepPrediction
-from lab.report.words import at, number, times
+from lab.report.words import at, number, plural, times
 
 UNITS: dict[Bound, str] = {
     "dram": "DRAM",
@@ -21,7 +21,7 @@ UNITS: dict[Bound, str] = {
 }
 _SCATTERED = 8  # Sectors a request. Consecutive words take 4.
 _DIVERGENT = 20  # Active lanes.
-_MOVED = 1.2
+_MOVED = 1.1
 
 
 def bound_by(prediction: Prediction) -> str:
@@ -61,7 +61,7 @@ def _crowding(step: StepPrediction) -> str:
     """Why other blocks do not hide that."""
     waves = step.facts["waves"]
     if waves <= 1:
-        return f"with only {step.facts['resident_warps']:.0f} warps on an SM"
+        return f"with {plural(int(step.facts['resident_warps']), 'warp')} on an SM"
     limit = "" if step.occupancy == 1 else f" at {step.occupancy:.0%} occupancy (limited by {step.limited_by})"
     return f"in {number(waves)} waves{limit}"
 
@@ -75,7 +75,7 @@ def why(explained: Explained, is_baseline: bool) -> str:
     unit = baseline.bound if own.us < baseline.us else own.bound
     ours, theirs = own.demand(unit), baseline.demand(unit)
     if max(ours, theirs) <= _MOVED * min(ours, theirs):
-        return f"{text}; as the baseline" if own.bound == baseline.bound else text
+        return text
     if not ours or not theirs:
         return f"{text}; {'the baseline' if ours else 'it'} needs no {UNITS[unit]}"
     cost = "latency" if unit == "latency" else f"time in {UNITS[unit]}"

@@ -149,6 +149,8 @@ def _is_wide(task: Task) -> bool:
 
 
 def _tasks(study: Study, device: str, options: Options, request: Request) -> list[Task]:
+    if kind_of(device).predicts and not (study.experiment.predict or request.devices):
+        return []
     tasks = tasks_of(study, device, options)
     if request.for_profile and options.profiled and kind_of(device).on_gpu:
         for counting in (name for name, kind in kinds().items() if kind.counts):

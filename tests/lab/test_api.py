@@ -58,7 +58,7 @@ def test_users_files_hide_neither_the_lab_nor_its_built_ins(tmp_path):
     done = subprocess.run(
         [script, "run", "lab.py", "calibration", *SMALL], cwd=tmp_path, capture_output=True, text=True
     )
-    assert done.returncode == 0 and "double plain on ptx" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "1 of 1 cases pass the check, on ptx" in done.stdout, done.stdout + done.stderr
     (tmp_path / "lab.py").unlink()
     command = [sys.executable, "-m", "lab", "run", "calibration", *SMALL]
     assert subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True).returncode == 0

@@ -81,8 +81,8 @@ def test_damage_and_a_newer_format_are_named(folder, tmp_path):
         with pytest.raises(UsageError, match=f"{name} is damaged"):
             Pack(str(tmp_path / name))
     with zipfile.ZipFile(tmp_path / "new.zip", "w") as archive:
-        archive.writestr("manifest.json", json.dumps({"format": 2}))
-    with pytest.raises(UsageError, match="has format 2.*Upgrade"):
+        archive.writestr("manifest.json", json.dumps({"format": 3}))
+    with pytest.raises(UsageError, match="has format 3.*Upgrade"):
         read_manifest(tmp_path / "new.zip")
 
 

@@ -116,7 +116,7 @@ def test_a_gpu_time_stands_against_its_floor():
     results.devices["cuda"].copy_gb_per_s, results.devices["cuda"].empty_launch_us = 2000, 1
     results.cases[1].floor_bytes = 4_000_000
     report = markdown(compose.full(results))
-    assert "time over floor" in report and "| 2.50× |" in report and "Nothing here ran on a GPU" not in report
+    assert "time over floor" in report and "| 2.50× |" in report and "Nothing ran on a GPU" not in report
 
 
 def test_users_text_stays_text(tmp_path):
