@@ -35,7 +35,7 @@ class Sheet:
         """Where its times come from."""
         if self.kind.predicts:
             return f"predicted for {self.hardware.name.removeprefix('model of ')}"
-        return "host time, not GPU speed" if self.kind.on_host else f"measured on {self.hardware.name}"
+        return "host time (not GPU speed)" if self.kind.on_host else f"measured on {self.hardware.name}"
 
     def siblings(self, sheets: "Sequence[Sheet]") -> "list[Sheet]":
         """Those from the same result folder. Another folder may be of other code."""

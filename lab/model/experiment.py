@@ -4,7 +4,7 @@ import math
 from pathlib import PurePath
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 FORMAT = 1
 
@@ -80,7 +80,7 @@ class Experiment(Struct, forbid_unknown_fields=True):
     cache: Literal["warm", "flushed"] = "warm"
     seconds: Annotated[float, Meta(gt=0, le=86400)] = 2.0
     profile: bool = True
-    predict: bool = True
+    predict: bool | UnsetType = UNSET  # Unset is true, and is not stored, as format 1 of results has no such key.
     remark: str = ""
     axes: Axes = {}
     device: dict[str, Axes] = {}

@@ -149,7 +149,7 @@ def _is_wide(task: Task) -> bool:
 
 
 def _tasks(study: Study, device: str, options: Options, request: Request) -> list[Task]:
-    if kind_of(device).predicts and not (study.experiment.predict or request.devices):
+    if kind_of(device).predicts and study.experiment.predict is False and not request.devices:
         return []
     tasks = tasks_of(study, device, options)
     if request.for_profile and options.profiled and kind_of(device).on_gpu:
