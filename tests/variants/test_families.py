@@ -9,9 +9,18 @@ from lab.runner.properties import check_variant
 from tests.support import MODELS, checked, lab, shared
 
 CASES = [(family, variant) for family in catalog.builtin_families() for variant in catalog.builtin_variants(family)]
-RIGID = [(family, variant) for family, variant in CASES if family not in ("transport", "calibration")]
+RIGID = [(family, variant) for family, variant in CASES if family not in ("transport", "calibration", "convolution")]
 NEEDS_A_GPU = {
-    "cpu": {"scatter_sorted", "warp_vote", "staged", "fused_warp", "decomposed_staged"},
+    "cpu": {
+        "scatter_sorted",
+        "warp_vote",
+        "staged",
+        "fused_warp",
+        "decomposed_staged",
+        "direct",
+        "shared_patch",
+        "columns",
+    },
     "ptx": {"scatter_sorted", "library"},
 }
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)

@@ -124,7 +124,7 @@ def test_asking_for_cuda_says_what_is_lacking(monkeypatch, version, gpus, cupy, 
     monkeypatch.setattr(probe, "installed", lambda module: cupy or module != "cupy")
     with pytest.raises(UsageError, match=message):
         choose(["cuda"])
-    assert choose([]) == ["cpu", "ptx"] and re.search(message, passed_over()["cuda"])
+    assert choose([]) == ["cpu", "predict:h100", "ptx"] and re.search(message, passed_over()["cuda"])
 
 
 @pytest.mark.gpu
