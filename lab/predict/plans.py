@@ -14,7 +14,7 @@ from lab.predict.launches import Timed, time_of
 from lab.predict.work import SECTOR, Touch, Work
 
 RATIO_ERROR = 1.5
-"""Nine in ten of the validated ratios of two times are within this factor of the measured. See docs/validation.md."""
+"""Most validated ratios of two times are within this factor of the measured. docs/validation.md has the shares."""
 _LEAST_LINE_SHARE = 0.002
 
 
