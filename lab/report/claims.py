@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lab.analysis.claims import EXPLAINING, SAME, Attainment, Reproduction, attainments, crossover, reproductions
-from lab.analysis.sheet import Sheet, counted_sheet
+from lab.analysis.sheet import Sheet, counted_sheet, leading_sheet
 from lab.analysis.standings import Explained
 from lab.model.experiment import Ratio, point_text
 from lab.model.platform import Gpu
@@ -52,7 +52,7 @@ def published_section(sheets: Sequence[Sheet]) -> list[Block]:
 
 def published_in_brief(sheets: Sequence[Sheet]) -> list[str]:
     """Each published finding, the first few of its ratios as the best evidence has them, and the model's reason."""
-    leading = next((sheet for sheet in sheets if sheet.timed and not sheet.kind.on_host), None)
+    leading = leading_sheet([sheet for sheet in sheets if not sheet.kind.on_host])
     found, lines = reproductions(sheets), []
     for theirs in sheets[0].experiment.published[:_MOST_FINDINGS]:
         lines.append(f"Published in {theirs.source}: {theirs.finding}")
