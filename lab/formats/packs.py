@@ -66,6 +66,7 @@ class PackedProblem(Struct):
     items: int | None
     floor_bytes: int
     notes: list[str]
+    lists: list[tuple[tuple[str, ...], int]] = []
 
 
 class PackedProgram(Struct):
@@ -202,7 +203,7 @@ class Pack:
                 )
                 for name, o in packed.outputs.items()
             }
-        return Problem(outputs, items=packed.items, floor_bytes=packed.floor_bytes, notes=packed.notes)
+        return Problem(outputs, {}, {}, packed.items, packed.floor_bytes, packed.notes, packed.lists)
 
     def program(self, experiment: str, sized_for: str, variant: str, axes: Point) -> Program:
         """A case's program. Raises what building it raised."""

@@ -7,10 +7,12 @@ import msgspec
 import numpy as np
 
 from lab.devices.base import Loaded, poison
+from lab.measure.sets import Column, in_expected_order
 from lab.model.buffers import Data
 from lab.model.hazards import told, unwaived
 from lab.model.numbers import computable, is_float
 from lab.model.problem import Output, Problem
+from lab.model.program import View
 from lab.model.results import Sampling, Spread
 
 _CHUNK_ELEMENTS = 1 << 17
@@ -75,6 +77,7 @@ def _check_outputs(loaded: Loaded, problem: Problem, once: bool) -> Checked:
                 return Checked(f"It changes its input {name}{at}.")
             if program.storages[name].role == "inout" and name not in checked.restore:
                 checked.restore.append(name)
+        listed = _listed(loaded, problem)
         for name, view in program.outputs.items():
             actual, output = loaded.result(view), problem.outputs[name]
             if trial == 0:
@@ -83,7 +86,9 @@ def _check_outputs(loaded: Loaded, problem: Problem, once: bool) -> Checked:
                 difference = difference or f"{name}{differing} has other bits {circumstance}"
             else:
                 continue
-            error, complaint = compare(name, actual, output, trial, loaded.covered(view))
+            error, complaint = compare(name, listed.get(name, actual), output, trial, loaded.covered(view))
+            if complaint and name in listed:
+                complaint += ", even with its rows in the answer's order"
             checked.error = max(checked.error or 0.0, error) if math.isfinite(error) else None
             if complaint:
                 text = f"{complaint}, {circumstance}. {loaded.why_it_varies()}" if circumstance else f"{complaint}."
@@ -96,6 +101,24 @@ def _check_outputs(loaded: Loaded, problem: Problem, once: bool) -> Checked:
     elif difference and (cause := loaded.why_it_varies()):
         checked.remarks.append(f"Not deterministic. {cause}")
     return checked
+
+
+def _listed(loaded: Loaded, problem: Problem) -> dict[str, np.ndarray]:
+    """The outputs whose rows may come in any order, in that of the answer."""
+    found: dict[str, np.ndarray] = {}
+    for names, axis in problem.lists:
+        views = {name: view for name, view in loaded.program.outputs.items() if name in names}
+        if views and all(loaded.covered(view) is None for view in views.values()):
+            columns = [_column(loaded, view, problem.outputs[name]) for name, view in views.items()]
+            found |= zip(views, in_expected_order(columns, axis), strict=True)
+    return found
+
+
+def _column(loaded: Loaded, view: View, output: Output) -> Column:
+    assert output.expected is not None
+    data, allowance = loaded.program.storages[view.storage].data, Data(allowance_of(output), output.expected.index)
+    before = None if data is None else np.ndarray(view.shape, output.dtype, data.spread(), view.offset, view.strides)
+    return Column(loaded.result(view), output.expected.spread(), allowance.spread(), before)
 
 
 def _changed(loaded: Loaded) -> Iterator[tuple[str, list[int]]]:

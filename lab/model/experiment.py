@@ -126,6 +126,7 @@ class Description(Struct):
     baseline: str
     builtin: bool = False
     added: list[str] = []
+    sweep: Axes = {}
 
 
 def value_text(value: Value) -> str:

@@ -68,6 +68,9 @@ class Family:
     shapes: Mapping[str, str] | None = None
     admit: Callable[..., Arrays | None] | None = None
     floor: Callable[..., Any] | None = None
+    unordered: Mapping[tuple[str, ...], int] = field(default_factory=dict)
+    replaces: str = ""
+    _sweep: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
     _baseline: str | None = field(default=None, init=False)
 
@@ -105,6 +108,11 @@ class Family:
 def variants_of(family: Family) -> dict[str, Variant]:
     """By name, in the order in which they were registered."""
     return family._variants
+
+
+def sweep_of(family: Family) -> dict[str, Any]:
+    """The values of its axes that it runs at without an experiment file."""
+    return family._sweep
 
 
 def baseline_of(family: Family) -> str:

@@ -12,8 +12,10 @@ from lab.errors import Fault, unknown
 from lab.model.buffers import Buffer, Data, Role, Storage, whole
 from lab.model.family import Variant
 from lab.model.hazards import KINDS, Waiver
+from lab.model.numbers import type_named
 from lab.model.platform import Platform
 from lab.model.problem import Problem
+from lab.model.program import View
 from lab.model.steps import Step
 
 
@@ -81,7 +83,15 @@ class Arguments:
             if name not in problem.inputs:
                 self._values[name] = plan.allocate(name, output.shape, output.dtype, "output")
             plan.outputs[name] = self._values[name]
+        self._values |= {name: self._viewed(value) for name, value in problem.scalars.items()}
         vars(self).update(self._values)  # A family's names win over the methods below.
+
+    def _viewed(self, value: Any) -> Any:
+        """A captured argument may be a view of an input, or a struct that holds some."""
+        if isinstance(value, View):
+            storage = self._values[value.storage].storage
+            return Buffer(storage, value.shape, type_named(value.dtype), value.strides, value.offset)
+        return {name: self._viewed(each) for name, each in value.items()} if type(value) is dict else value
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(unknown("buffer", name, vars(self).get("_values", ())))

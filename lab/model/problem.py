@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lab.errors import BadAnswer, UsageError, explain
+from lab.errors import BadAnswer, UsageError, explain, unknown
 from lab.model.buffers import Data, Index
 from lab.model.family import Arrays, Batch, DefaultTolerance, Family, axes_of, call_by_name
 from lab.model.numbers import computable, epsilon, is_float, type_name
@@ -44,7 +44,10 @@ class Output:
 
 @dataclass(eq=False)
 class Problem:
-    """`items` is the size of the batch, and `floor_bytes` what any solution must move."""
+    """`items` is the size of the batch, and `floor_bytes` what any solution must move.
+
+    `lists` are the outputs whose rows may come in any order, each group with the axis of its rows.
+    """
 
     outputs: dict[str, Output]
     inputs: dict[str, Data] = field(default_factory=dict)
@@ -52,6 +55,7 @@ class Problem:
     items: int | None = None
     floor_bytes: int = 0
     notes: list[str] = field(default_factory=list)
+    lists: list[tuple[tuple[str, ...], int]] = field(default_factory=list)
 
     @property
     def judged_by_baseline(self) -> bool:
@@ -59,7 +63,7 @@ class Problem:
 
     @property
     def key(self) -> str:
-        return digest({name: output.key for name, output in self.outputs.items()})
+        return digest({name: output.key for name, output in self.outputs.items()}, *self.lists)
 
 
 def make_inputs(family: Family, axes: dict[str, Any], seed: int = 0) -> Arrays | Batch:
@@ -100,11 +104,27 @@ def problem_from(family: Family, made: Arrays | Batch) -> Problem:
         raise
     except Exception as error:
         raise BadAnswer(f"Family '{family.name}' cannot compute its answer: {explain(error)}") from error
+    problem.lists = _lists(problem, family)
     sizes = _sizes(problem)
     refuse_oversize(sizes)
     if family.floor is None:
         problem.floor_bytes = sum(math.prod(shape) * itemsize for shape, itemsize in sizes.values())
     return problem
+
+
+def _lists(problem: Problem, family: Family) -> list[tuple[tuple[str, ...], int]]:
+    lists = [((names,) if isinstance(names, str) else tuple(names), axis) for names, axis in family.unordered.items()]
+    named = [name for names, _ in lists for name in names]
+    for name in named:
+        if name not in problem.outputs:
+            raise UsageError(f"`unordered` of family '{family.name}': {unknown('output', name, problem.outputs)}")
+        if named.count(name) > 1:
+            raise UsageError(f"`unordered` of family '{family.name}' has '{name}' in two lists.")
+    for names, axis in lists:
+        shapes = [problem.outputs[name].shape for name in names]
+        if len({shape[: axis + 1] for shape in shapes}) != 1 or not 0 <= axis < min(map(len, shapes)):
+            raise UsageError(f"The outputs {names} have the shapes {shapes}, so they are no list along axis {axis}.")
+    return lists
 
 
 def _sizes(problem: Problem) -> Sizes:

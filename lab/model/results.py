@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from lab.model.captures import Capture
 from lab.model.counts import Counts, LineCounts
 from lab.model.experiment import Experiment, Point
 from lab.model.hazards import Hazard
@@ -98,6 +99,7 @@ class Case(Struct, omit_defaults=True):
     notes: list[str] = []
     remarks: list[str] = []
     sources: dict[str, int] = {}
+    capture: Capture | None = None
 
     def remark(self, text: str) -> None:
         """Add a sentence to the reason."""

@@ -8,6 +8,7 @@ from lab.analysis.standings import standings
 from lab.model.results import Results
 from lab.report import plots, tables
 from lab.report.answer import MOST_ROWS, answer
+from lab.report.captures import capture_evidence, capture_summary
 from lab.report.claims import goal_section, published_section
 from lab.report.document import Block, Bullets, Heading, Table, Text, markdown, section
 from lab.report.predictions import prediction_sections
@@ -33,7 +34,7 @@ def summary(results: Results, fits: Callable[[Sequence[Block]], bool] = _fits_a_
     for sheets in _experiments(results):
         attempts = (answer(sheets, rows) for rows in range(MOST_ROWS, 1, -1))
         blocks += next((each for each in attempts if fits(each)), answer(sheets, 1))
-    return blocks
+    return blocks + capture_summary(results, fits)
 
 
 def _place(sheet: Sheet) -> str:
@@ -64,7 +65,7 @@ def full(results: Results) -> list[Block]:
         lead = f"Mean / 95th percentile / most, over the batch, on {sheets[0].device}."
         blocks += section("Diagnostics", tables.diagnostic_table(sheets[0]), lead=lead)
         blocks += published_section(sheets) + goal_section(sheets) + section("Notes", _notes(sheets))
-    return blocks + _environment(results)
+    return blocks + capture_evidence(results) + _environment(results)
 
 
 def _timing(sheet: Sheet) -> list[Block]:

@@ -14,12 +14,13 @@ from weakref import WeakValueDictionary
 
 from lab.errors import UsageError, explain, unknown
 from lab.model.experiment import Description
-from lab.model.family import Family, axes_of, baseline_of, variants_of
+from lab.model.family import Family, axes_of, baseline_of, sweep_of, variants_of
 from lab.support import witness
 from lab.support.cache import digest
+from lab.support.revisions import in_revision
 
-_FAMILIES = Path(__file__).parents[2] / "variants"
-_EXPERIMENTS = Path(__file__).parents[2] / "experiments"
+_FAMILIES = in_revision(Path(__file__).parents[2] / "variants")
+_EXPERIMENTS = in_revision(Path(__file__).parents[2] / "experiments")
 _GIVEN: WeakValueDictionary[str, Family] = WeakValueDictionary()
 
 
@@ -113,7 +114,8 @@ def describe(origin: str) -> list[Description]:
         package = sys.modules.get(f"{_FAMILIES.name}.{family.name}")
         builtin, names = getattr(package, "family", None) is family, list(variants_of(family))
         added = [name for name in names if name not in builtin_variants(family.name)] if builtin else []
-        descriptions.append(Description(family.name, axes_of(family), names, baseline_of(family), builtin, added))
+        axes, baseline = axes_of(family), baseline_of(family)
+        descriptions.append(Description(family.name, axes, names, baseline, builtin, added, sweep_of(family)))
     return descriptions
 
 

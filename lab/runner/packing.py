@@ -68,7 +68,7 @@ class _Parcel:
             for name, o in problem.outputs.items()
             if o.expected
         }
-        packed = PackedProblem(outputs, problem.items, problem.floor_bytes, problem.notes)
+        packed = PackedProblem(outputs, problem.items, problem.floor_bytes, problem.notes, problem.lists)
         self.case.problem = digest(packed)
         self.problems[self.case.problem] = packed
         for key, binary in program.binaries.items():

@@ -105,10 +105,9 @@ def _studies(target: str, describe: Describe) -> list[Study]:
 def _from_python(origin: str, describe: Describe) -> list[Study]:
     builtin, studies = catalog.builtin_experiments(), []
     for family in describe(origin):
-        experiment = (
-            read_experiment(builtin[family.name]) if family.builtin else Experiment(family.name, name=family.name)
-        )
+        experiment = Experiment(family.name, name=family.name, axes=family.sweep)
         if family.builtin:
+            experiment = read_experiment(builtin[family.name])
             experiment = replace(experiment, variants=experiment.variants + family.added, baseline=family.baseline)
         studies.append(Study(experiment, family, origin))
     return studies
