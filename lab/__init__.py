@@ -1,6 +1,7 @@
 """A lab for GPU kernel variants. The names exported here are the whole public Python interface."""
 
 from lab.api import check, run
+from lab.capture.family import Captured
 from lab.errors import Unsupported, UsageError, unknown
 from lab.frontends.cupy import let_modules_work_without_a_gpu as _adapt_cupy
 from lab.model.buffers import Buffer
@@ -14,6 +15,7 @@ __all__ = [
     "Batch",
     "Buffer",
     "Call",
+    "Captured",
     "Copy",
     "CudaKernel",
     "Family",

@@ -1,28 +1,54 @@
 """The regression gate: what changed between two result folders, and whether that passes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from lab.analysis.kernels import KernelCost, kernel_costs, total_of
 from lab.devices import kind_of
 from lab.errors import UsageError
 from lab.measure.statistics import noise
-from lab.model.results import Case, Hardware, Results, Timing, figure
+from lab.model.captures import Capture
+from lab.model.results import Case, Hardware, Results, Speedup, Timing, figure
 
 _NOISY = 0.25
+_LEAST_MOVE = 1.02  # The same kernel's predicted time moves a little with what others leave in L2.
 _EXACT = ("warp_instructions", "longest_warp", "sectors", "atomics", "launches", "registers", "spill_bytes")
 
 
 @dataclass
 class Change:
-    """`what` is `status`, `deterministic`, `time`, `predicted_time` or a metric. A time has its `scatter`."""
+    """`what` is `status`, `deterministic`, `time`, `predicted_time` or a metric. A time has its `scatter`.
+
+    In a captured program it may be of one `kernel`.
+    """
 
     case: Case
     what: str
     old: Any
     new: Any
     scatter: float | None = None
+    kernel: str = ""
+
+
+@dataclass
+class KernelChange:
+    """A kernel in two cases. It is None in one that lacks it."""
+
+    case: Case
+    old: KernelCost | None
+    new: KernelCost | None
+    moved: bool
+
+    @property
+    def delta(self) -> float:
+        return (self.new and self.new.cost or 0) - (self.old and self.old.cost or 0)
+
+
+Paired = Mapping[tuple[tuple[str, ...], str], Speedup]
+"""The old time over the new from interleaved rounds, by a case's identity and a kernel's name, or "" for all."""
 
 
 @dataclass
@@ -31,6 +57,10 @@ class Comparison:
 
     threshold: float
     count_threshold: float
+    paired: Paired = field(default_factory=dict)
+    commits: tuple[str, str] = ("", "")
+    totals: list[Change] = field(default_factory=list)
+    kernels: list[KernelChange] = field(default_factory=list)
     matched: int = 0
     compared: int = 0
     regressions: list[Change] = field(default_factory=list)
@@ -55,9 +85,12 @@ class Comparison:
         return bool(checked) and not (self.regressions or self.unchecked or self.unfinished)
 
 
-def compare(old: Results, new: Results, threshold: float, count_threshold: float) -> Comparison:
+def compare(
+    old: Results, new: Results, threshold: float, count_threshold: float, paired: Paired | None = None
+) -> Comparison:
     """`threshold` is the share by which a time may grow beyond the drift, and `count_threshold` that for counts."""
-    found = Comparison(threshold, count_threshold)
+    commits = old.environment.get("commit", ""), new.environment.get("commit", "")
+    found = Comparison(threshold, count_threshold, paired or {}, commits)
     found.unfinished = [age for age, results in (("old", old), ("new", new)) if not results.complete]
     before, after = ({_identity(case): case for case in results.cases} for results in (old, new))
     if not before.keys() & after.keys():
@@ -90,6 +123,8 @@ def _compare_status(old: Case, new: Case, found: Comparison) -> None:
         (found.changes if old.is_faulty else found.regressions).append(status)
     elif new.status != old.status:
         (found.improvements if new.status == "ok" else found.unchecked).append(status)
+    elif new.capture:  # Its kernels are told one by one.
+        return
     elif old.deterministic is not False and new.deterministic is False:
         found.regressions.append(determinism)
     elif old.deterministic is False and new.deterministic:
@@ -102,22 +137,71 @@ def _compare_figures(old: Case, new: Case, machines: tuple[Hardware, Hardware], 
         found.doubtful.append(new)
     if old.code == new.code and not new.calls_python:
         found.identical.append(new)
+    is_comparable = _is_comparable(old, new, machines, found)
     if old.kernels and new.kernels and old.kernels[0].arch != new.kernels[0].arch:
-        found.other_architectures = True
+        found.other_architectures, is_comparable = True, is_comparable and not new.counts
     else:
         _compare_exactly(old, new, found)
+    if is_comparable and old.prediction and new.prediction:
+        _weigh(Change(new, "predicted_time", old.prediction.us, new.prediction.us), found.threshold, found)
+    if is_comparable and old.timing and new.timing:
+        _compare_times(old, new, old.timing, new.timing, found)
+    if is_comparable:
+        _compare_kernels(old, new, found)
+    if old.capture and new.capture:
+        _compare_kernel_statuses(old.capture, new, found)
+
+
+def _is_comparable(old: Case, new: Case, machines: tuple[Hardware, Hardware], found: Comparison) -> bool:
+    """Whether their times are. If not, the reason is noted."""
     if old.prediction and new.prediction and machines[0].key != machines[1].key:
         found.other_models.add(new.device)
-    elif old.prediction and new.prediction:
-        _weigh(Change(new, "predicted_time", old.prediction.us, new.prediction.us), found.threshold, found)
-    if not (old.timing and new.timing):
-        return
-    if machines[0].name != machines[1].name:
+    elif old.timing and new.timing and machines[0].name != machines[1].name:
         found.other_hardware[new.device] = machines[0].name, machines[1].name
-    elif kind_of(new.device).on_gpu and _method(old.timing) != _method(new.timing):
+    elif old.timing and new.timing and kind_of(new.device).on_gpu and _method(old.timing) != _method(new.timing):
         found.other_methods.add(new.device)
     else:
-        _compare_times(old, new, old.timing, new.timing, found)
+        return True
+    return False
+
+
+def _compare_kernels(old: Case, new: Case, found: Comparison) -> None:
+    """In a captured program, a kernel that grows dearer is a regression, unless the whole is cheaper."""
+    before, after = ({each.kernel.name: each for each in kernel_costs(case)} for case in (old, new))
+    kind = kind_of(new.device)
+    limit = (1 + (found.count_threshold if kind.counts else found.threshold)) * kind.drift
+    if new.capture:
+        found.totals.append(Change(new, "total", total_of(old), total_of(new)))
+    elif old.plan == new.plan or not (before and after):
+        return
+    for name in before | after:
+        was, now = before.get(name), after.get(name)
+        ratio = now.cost / was.cost if was and now and was.cost and now.cost else 1.0
+        is_same = bool(was and now and (was.kernel.code, was.kernel.launches) == (now.kernel.code, now.kernel.launches))
+        moved = not is_same or max(ratio, 1 / ratio) > (limit if kind.times else _LEAST_MOVE)
+        found.kernels.append(KernelChange(new, was, now, moved))
+        if pair := found.paired.get((new.identity, name)):
+            regresses, ratio = 1 / pair.high > 1 + found.threshold, 1 / pair.value
+        else:
+            regresses = ratio > limit and not (kind.times and is_same)
+        if new.capture and was and was.cost and regresses and total_of(new) >= total_of(old) / kind.drift:
+            what = "warp_instructions" if kind.counts else "predicted_time" if kind.predicts else "time"
+            found.regressions.append(Change(new, what, was.cost, was.cost * ratio, kernel=name))
+
+
+def _compare_kernel_statuses(old: Capture, new: Case, found: Comparison) -> None:
+    assert new.capture
+    before = {kernel.name: kernel for kernel in old.kernels}
+    for kernel in new.capture.kernels:
+        was = before.get(kernel.name)
+        status = Change(new, "status", was.status if was else "absent", kernel.status, kernel=kernel.name)
+        if kernel.status != "ok" and status.old != status.new:
+            (found.unchecked if kernel.status == "skipped" else found.regressions).append(status)
+        elif was and status.old != status.new:
+            found.improvements.append(status)
+        if bool(kernel.atomics) != bool(was and was.atomics):
+            change = Change(new, "deterministic", was and not was.atomics, not kernel.atomics, kernel=kernel.name)
+            (found.regressions if kernel.atomics else found.improvements).append(change)
 
 
 def _method(timing: Timing) -> str:
@@ -126,7 +210,7 @@ def _method(timing: Timing) -> str:
 
 
 def _compare_exactly(old: Case, new: Case, found: Comparison) -> None:
-    for metric in _EXACT:
+    for metric in _EXACT if not new.capture else _EXACT[:1]:
         before, after = figure(old, metric), figure(new, metric)
         if before is not None and after is not None:
             _weigh(Change(new, metric, before, after), found.count_threshold, found)
@@ -149,7 +233,13 @@ def _compare_times(old: Case, new: Case, before: Timing, after: Timing, found: C
     unchanged = old.plan == new.plan and not new.calls_python
     scatter = max(noise(before.samples_us), noise(after.samples_us))
     change = Change(new, "time", before.median_us, after.median_us, None if unchanged else scatter)
-    if not unchanged and quick > limit:
+    if pair := found.paired.get((new.identity, "")):
+        change.new = change.old / pair.value
+        if 1 / pair.high > 1 + found.threshold or pair.low > 1 + found.threshold:
+            (found.regressions if pair.value < 1 else found.improvements).append(change)
+        elif 1 / pair.low > 1 + found.threshold:
+            found.noisy.append(change)
+    elif not unchanged and quick > limit:
         found.regressions.append(change)
     elif not unchanged and max(quick, typical) < 1 / limit:
         found.improvements.append(change)

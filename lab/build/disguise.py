@@ -17,7 +17,6 @@ from unittest import mock
 import warp as wp
 from warp._src import context
 
-from lab.formats.ptx import parse
 from lab.frontends.warp import kernels, modules
 from lab.model.plan import Plan
 from lab.support.watch import off_the_clock
@@ -124,18 +123,13 @@ def _gpu_answers(plan: Plan) -> dict[str, Callable[[], Any]]:
 
 
 def _suggested_block_size(plan: Plan, kernel: Any, device: Any = None) -> tuple[int, int]:
-    """As cuOccupancyMaxPotentialBlockSize: the largest block that keeps most threads resident, and a full grid."""
+    """A block, and a grid that fills the GPU."""
     gpu = plan.platform.gpu
     with off_the_clock():
         own = kernels.isolate(kernel, ())
         binary, dynamic_bytes = kernels.for_gpu(own, own.kernel.module.options["block_dim"], gpu.arch)
-    most = parse(binary.ptx or "").functions[binary.symbol].most_threads
-
-    def resident(threads: int) -> int:
-        return gpu.resident_blocks(threads, binary.figures.registers, binary.figures.shared_bytes + dynamic_bytes)
-
-    best = max([*range(32, most, 32), most], key=lambda threads: (resident(threads) * threads, threads))
-    return best, resident(best) * plan.multiprocessors()
+    block, resident = kernels.fullest_block(binary, dynamic_bytes, gpu)
+    return block, resident * plan.multiprocessors()
 
 
 @contextlib.contextmanager

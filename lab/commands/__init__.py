@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from lab.commands import check, compare, listing, pack, profile, report, run
+from lab.commands import capture, check, compare, extract, listing, pack, profile, report, review, run
 from lab.errors import UsageError, explain
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ app = typer.Typer(
 app.command("list")(listing.list_)
 for command in (run.run, check.check, report.report, compare.compare, profile.profile, pack.pack):
     app.command()(command)
+app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
+app.command()(extract.extract)
+app.command(cls=review.WithProgram)(review.review)
 
 
 def main() -> None:

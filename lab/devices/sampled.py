@@ -1,7 +1,7 @@
 """A program on the PTX engine at its real size, with a sample of each launch's blocks watched for the model."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -29,10 +29,12 @@ class Sampled(Simulated):
     observers = EVERYTHING | C.TIMES
     quick_instructions = 100_000_000  # A launch of no more warp instructions runs in full, in about a second.
 
-    def __init__(self, program: Program, description: GpuDescription) -> None:
+    def __init__(
+        self, program: Program, description: GpuDescription, given: Mapping[str, np.ndarray] | None = None
+    ) -> None:
         self.description = description
         self.known_costs: dict[int, np.ndarray] = {}  # For each launch, by its place, whose sample was not typical.
-        super().__init__(program, description.gpu)
+        super().__init__(program, description.gpu, given)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()

@@ -1,7 +1,7 @@
 """A program on the PTX engine. Its first trial is watched, and shows whether any other could come out differently."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -31,18 +31,20 @@ class Simulated(Loaded):
     """Threads run in another order in each trial.
 
     Without a race, only atomics can make order matter, and only a read of poison can make the poison matter. So most
-    programs need one trial.
+    programs need one trial. Storages that are `given` lie in those bytes.
     """
 
     shows_determinism = True
 
-    def __init__(self, program: Program, gpu: Gpu) -> None:
+    def __init__(self, program: Program, gpu: Gpu, given: Mapping[str, np.ndarray] | None = None) -> None:
         super().__init__(program)
         self.gpu, self.trial = gpu, 0
         with off_the_clock():
             self.memory = Memory()
-        self.regions = {name: self.memory.allocate(name, name, s.nbytes) for name, s in program.storages.items()}
+        self.regions = {name: self.memory.adopt(name, name, contents) for name, contents in (given or {}).items()}
         for name, storage in program.storages.items():
+            if name not in self.regions:
+                self.regions[name] = self.memory.allocate(name, name, storage.nbytes)
             self.regions[name].may_race = storage.role != "input"
         self._start_afresh()
 

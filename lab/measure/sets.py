@@ -74,6 +74,6 @@ def _paired(actual: np.ndarray, expected: np.ndarray, allowance: np.ndarray) -> 
         others = lost[n : np.searchsorted(expected[lost, 0], expected[row, 0], side="right")]
         if (effort := effort + others.size * actual.shape[1] + len(lost)) > _MOST_PAIRINGS:
             break
-        nearest = others[misfit(actual[source[others]], row).argmin()]
+        nearest = others[misfit(actual[source[others]], int(row)).argmin()]
         source[[row, nearest]] = source[[nearest, row]]
     return source

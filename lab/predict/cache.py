@@ -8,6 +8,7 @@ from lab.predict.work import Work
 
 # Replacement is not strictly by age, so hits fade over this share of the useful size, on each side of it.
 _FADING = 0.2
+_MOST_BUFFERS = 4096
 
 
 @dataclass
@@ -34,6 +35,23 @@ def dram_traffic(works: Sequence[Work], gpu: GpuDescription, is_warm: bool) -> l
     for _ in range(2 if is_warm else 1):
         found = [_launch(work, recent, gpu) for work in works]
     return found
+
+
+class RunningCache:
+    """L2 through a run of any length, which starts cold."""
+
+    def __init__(self, gpu: GpuDescription) -> None:
+        self.gpu, self.recent = gpu, dict[str, float]()
+
+    def traffic(self, work: Work) -> Traffic:
+        """Of the next launch. Buffers that have left L2 for good are forgotten."""
+        found, behind = _launch(work, self.recent, self.gpu), sum(self.recent.values())
+        for name, size in list(self.recent.items()):
+            behind -= size
+            if missing(behind, self.gpu) < 1 and len(self.recent) <= _MOST_BUFFERS:
+                break
+            del self.recent[name]
+        return found
 
 
 def _launch(work: Work, recent: dict[str, float], gpu: GpuDescription) -> Traffic:

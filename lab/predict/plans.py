@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,20 +29,51 @@ def moving(op: FillOp | CopyOp) -> Work:
 
 def predict(works: Sequence[Work], gpu: GpuDescription, is_warm: bool) -> Prediction:
     """From the launches of one run, in order."""
-    traffics = dram_traffic(works, gpu, is_warm)
-    by_step: dict[str, list[tuple[Work, Traffic, Timed]]] = {}
-    lines: Counter[str] = Counter()
-    for work, traffic in zip(works, traffics, strict=True):
-        timed = time_of(work, traffic, gpu)
-        by_step.setdefault(work.name, []).append((work, traffic, timed))
+    forecast = Forecast(gpu)
+    for work, traffic in zip(works, dram_traffic(works, gpu, is_warm), strict=True):
+        forecast.add(work, traffic)
+    return forecast.prediction()
+
+
+@dataclass
+class _Sum:
+    """All the launches of a step."""
+
+    costliest: tuple[Work, Traffic, Timed]
+    total: Timed
+    launches: int = 0
+
+
+class Forecast:
+    """Launches, added up as they come."""
+
+    def __init__(self, gpu: GpuDescription) -> None:
+        self.gpu, self.steps, self.lines = gpu, dict[str, _Sum](), Counter[str]()
+        self.flops = self.dram_bytes = 0.0
+
+    def add(self, work: Work, traffic: Traffic) -> float:
+        """Returns the launch's µs."""
+        timed = time_of(work, traffic, self.gpu)
+        step = self.steps.setdefault(work.name, _Sum((work, traffic, timed), Timed(0.0, {})))
+        step.costliest = max(step.costliest, (work, traffic, timed), key=lambda launch: launch[2].us)
+        step.launches += 1
+        step.total.us += float(timed.us)
+        for unit, us in timed.demands.items():
+            step.total.demands[unit] = step.total.demands.get(unit, 0.0) + float(us)
         blame = _blame(work, timed.bound)
         for n in np.flatnonzero(blame):
-            lines[work.lines[n]] += timed.us * blame[n] / blame.sum()
-    steps = [_step(name, launches, gpu) for name, launches in by_step.items()]
-    total = sum(step.us for step in steps)
-    shown = {line: round(float(us), 4) for line, us in lines.most_common() if line and us >= _LEAST_LINE_SHARE * total}
-    moved = sum(traffic.read + traffic.written for traffic in traffics)
-    return Prediction(float(total), steps, shown, sum(work.flops for work in works), float(moved))
+            self.lines[work.lines[n]] += timed.us * blame[n] / blame.sum()
+        self.flops += work.flops
+        self.dram_bytes += float(traffic.read + traffic.written)
+        return float(timed.us)
+
+    def prediction(self) -> Prediction:
+        """Of all so far."""
+        steps = [_step(name, each, self.gpu) for name, each in self.steps.items()]
+        total = float(sum(step.us for step in steps))
+        least = _LEAST_LINE_SHARE * total
+        shown = {line: round(float(us), 4) for line, us in self.lines.most_common() if line and us >= least}
+        return Prediction(total, steps, shown, self.flops, self.dram_bytes)
 
 
 def _blame(work: Work, bound: Bound) -> np.ndarray:
@@ -54,15 +86,11 @@ def _blame(work: Work, bound: Bound) -> np.ndarray:
     return np.zeros(1) if unit is None else unit
 
 
-def _step(name: str, launches: list[tuple[Work, Traffic, Timed]], gpu: GpuDescription) -> StepPrediction:
+def _step(name: str, added: _Sum, gpu: GpuDescription) -> StepPrediction:
     """A step's costliest launch stands for the others in all but time."""
-    demands: dict[Bound, float] = {}
-    for _, _, timed in launches:
-        demands |= {unit: demands.get(unit, 0.0) + float(us) for unit, us in timed.demands.items()}
-    us = float(sum(timed.us for _, _, timed in launches))
-    bound = Timed(us, demands).bound
-    work, traffic, timed = max(launches, key=lambda launch: launch[2].us)
-    step = StepPrediction(name, len(launches), us, bound, {unit: round(each, 4) for unit, each in demands.items()})
+    (work, traffic, timed), bound = added.costliest, added.total.bound
+    demands = {unit: round(each, 4) for unit, each in added.total.demands.items()}
+    step = StepPrediction(name, added.launches, added.total.us, bound, demands)
     facts = {"dram_share": (traffic.read + traffic.written) / (timed.us * gpu.dram_gb_per_s * 1e3)}
     if residency := work.residency:
         fitting, in_use = residency.blocks, residency.in_use(work.blocks, gpu)

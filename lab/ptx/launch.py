@@ -62,7 +62,7 @@ class Progress:
 
 @dataclass(frozen=True)
 class Watching:
-    """Which observers watch: a sum of COUNTS, RACES, VALUES and TIMES. With `blocks`, they watch only those.
+    """Which observers watch: a sum of COUNTS, RACES, VALUES, TIMES and NEEDS. With `blocks`, they watch only those.
 
     Threads are counted in groups of `wave`, 32 or 64. A `schedule` gives the `assignments` itself, as the launch goes
     on. TIMES needs the address of a `model`, for a memory with so many slots.
@@ -223,13 +223,13 @@ def _shared_arrays(kernel: Kernel, grid: Grid) -> list[tuple[str, int, int]]:
 def _regions(memory: Memory, sizes: dict[int, int], parameters: np.ndarray) -> np.ndarray:
     regions = np.zeros(C.FIRST_BUFFER + len(memory.slots), STRUCTS["Region"])
     for slot, space in zip(sizes, (C.SHARED, C.LOCAL, C.CONSTANT), strict=True):
-        regions[slot] = parameters.ctypes.data, 0, sizes[slot], space, False, False, False, False
+        regions[slot] = parameters.ctypes.data, 0, 0, sizes[slot], space, False, False, False, False
     for slot, region in memory.slots.items():
-        unwritten = 0 if region.unwritten is None else region.unwritten.ctypes.data
+        marks = [0 if each is None else each.ctypes.data for each in (region.unwritten, region.uses)]
         space = C.CONSTANT if region.constant else C.GLOBAL
         regions[slot] = (
             region.bytes.ctypes.data,
-            unwritten,
+            *marks,
             region.bytes.size,
             space,
             region.may_race,

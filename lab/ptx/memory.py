@@ -29,6 +29,7 @@ class Region:
     may_race: bool = True
     must_be_set: bool = False
     unwritten: np.ndarray | None = None
+    uses: np.ndarray | None = None  # What the observer NEEDS saw of each byte.
     is_updated: bool = False  # By atomics, in the last launch that wrote to it.
 
     @property
@@ -55,8 +56,12 @@ class Memory:
 
     def allocate(self, key: Hashable, name: str, size: int, label: str = "") -> Region:
         """A new region of zeros."""
-        slot, aligned = C.FIRST_BUFFER + len(self.slots), np.zeros(size // 8 + 1, np.uint64).view(np.uint8)
-        region = self.slots[slot] = self.named[key] = Region(name, label or f"buffer '{name}'", slot, aligned[:size])
+        return self.adopt(key, name, np.zeros(size // 8 + 1, np.uint64).view(np.uint8)[:size], label)
+
+    def adopt(self, key: Hashable, name: str, contents: np.ndarray, label: str = "") -> Region:
+        """A new region that lies in these bytes."""
+        slot = C.FIRST_BUFFER + len(self.slots)
+        region = self.slots[slot] = self.named[key] = Region(name, label or f"buffer '{name}'", slot, contents)
         return region
 
     def variable(self, module: Hashable, variable: Variable) -> Region:

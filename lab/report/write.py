@@ -10,6 +10,7 @@ import msgspec
 from lab.formats.results import read_results
 from lab.model.results import Results
 from lab.report import compose, plots
+from lab.report.captures import kernels_csv
 from lab.report.document import Picture, markdown
 from lab.report.words import TONES
 
@@ -17,6 +18,8 @@ from lab.report.words import TONES
 def write_report(results: Results, folder: Path) -> None:
     """Write comment.md, report.md with its plots, and report.html."""
     (folder / "comment.md").write_text(markdown(compose.summary(results)), encoding="utf-8")
+    if kernels := kernels_csv(results):
+        (folder / "kernels.csv").write_text(kernels, encoding="utf-8")
     with matplotlib.rc_context(plots.STYLE):
         blocks = compose.full(results)
     for block in blocks:

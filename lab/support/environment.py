@@ -61,8 +61,8 @@ def memory_bytes() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
-def own_command() -> list[str]:
-    """The words that start this copy of the lab in a new process, whatever the working folder holds."""
+def own_command(module: str = "lab.commands") -> list[str]:
+    """The words that start a `main` of this copy of the lab in a new process, whatever the working folder holds."""
     root = str(Path(__file__).parents[2])
-    start = f"import sys; sys.path.append({root!r}); from lab.commands import main; main()"
+    start = f"import sys; sys.path.append({root!r}); from {module} import main; main()"
     return [sys.executable, "-P", "-c", start]

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import Any
 
@@ -68,6 +68,11 @@ class Cuda(Device):
         return self.pool[key] + GUARD_BYTES
 
     def load(self, program: Program) -> Loaded:
+        self.make_ready_for(program)
+        return OnGpu(program, self)
+
+    def make_ready_for(self, program: Program) -> None:
+        """Raise unless the program suits this GPU."""
         gpu = self.platform.gpu
         for figures in (binary.figures for binary in program.binaries.values()):
             if not runs_on(figures.arch, gpu.arch):
@@ -78,7 +83,6 @@ class Cuda(Device):
                 f"{gpu.multiprocessors}. Pack it with --multiprocessors {gpu.multiprocessors}."
             )
         self._make_current()
-        return _OnGpu(program, self)
 
     def release(self) -> None:
         self.pool.clear()
@@ -106,14 +110,17 @@ class Cuda(Device):
         return Hardware(name, details, multiprocessors, 2 * size / copy_us / 1e3, empties_us / _MOST_NODES)
 
 
-class _OnGpu(Loaded):
+class OnGpu(Loaded):
+    """Storages that are `given` lie at those addresses, and have no guards."""
+
     shows_determinism = True
 
-    def __init__(self, program: Program, device: Cuda) -> None:
+    def __init__(self, program: Program, device: Cuda, given: Mapping[str, int] | None = None) -> None:
         super().__init__(program)
         self.device, self.stream = device, device.stream
-        self.pointers = {name: device.allocate(s.key, s.nbytes) for name, s in program.storages.items()}
-        self.addresses = {name: pointer.ptr for name, pointer in self.pointers.items()}
+        own = {name: storage for name, storage in program.storages.items() if name not in (given or {})}
+        self.pointers = {name: device.allocate(storage.key, storage.nbytes) for name, storage in own.items()}
+        self.addresses = {name: pointer.ptr for name, pointer in self.pointers.items()} | dict(given or {})
         # A plan that fills variables has modules of its own, since plans take turns while they are timed.
         has_symbols = any(getattr(op, "symbols", ()) for op in leaves(program.ops))
         self.module = functools.cache(driver.moduleLoadData) if has_symbols else device.module
@@ -140,8 +147,9 @@ class _OnGpu(Loaded):
             raise Fault(f"Step '{op.name}': {error}") from error
 
     def overrun(self) -> str | None:
-        for name, storage in self.program.storages.items():
-            if any(np.any(self.read(name, edge, GUARD_BYTES) != GUARD) for edge in (-GUARD_BYTES, storage.nbytes)):
+        for name in self.pointers:
+            edges = -GUARD_BYTES, self.program.storages[name].nbytes
+            if any(np.any(self.read(name, edge, GUARD_BYTES) != GUARD) for edge in edges):
                 return name
         return None
 

@@ -110,6 +110,14 @@ class Stopwatch:
             self.overtaken = not any(self._run_hidden() for _ in range(_TRIES))
         if self.overtaken:
             self._run(0)
+        return self._elapsed()
+
+    def once(self) -> list[float]:
+        """For work that must not be done twice, so a hold that runs out is not tried again."""
+        self.overtaken = not self._run_hidden()
+        return self._elapsed()
+
+    def _elapsed(self) -> list[float]:
         return [1e3 * cupy.cuda.get_elapsed_time(start, stop) for start, stop in itertools.pairwise(self.events)]
 
     def _run_hidden(self) -> bool:

@@ -20,15 +20,25 @@ def pack_arguments(kernel: Any, name: str, dim: tuple[int, ...], arguments: Sequ
     if len(arguments) != len(declared):
         labels = ", ".join(variable.label for variable in declared)
         raise Fault(f"Kernel '{name}' takes {len(declared)} arguments ({labels}), but got {len(arguments)}.")
-    bounds = context._build_launch_bounds_from_tuple(dim, kernel.adj.kernel_dim)
     packed = [_pack(kernel, name, v.label, v.type, value) for v, value in zip(declared, arguments, strict=True)]
-    return [Parameter(bytes(bounds)), *packed]
+    return [bounds_of(dim, kernel.adj.kernel_dim), *packed]
 
 
-def grid(kernel: Any, threads: int, block_dim: int, max_blocks: int) -> tuple[int, int, int]:
+def bounds_of(dim: tuple[int, ...], axes: int) -> Parameter:
+    """The first parameter of a kernel whose `wp.tid()` has so many axes."""
+    return Parameter(bytes(context._build_launch_bounds_from_tuple(dim, axes)))
+
+
+def dim_in(bounds: bytes, axes: int) -> tuple[int, ...]:
+    """The inverse of `bounds_of`. Axes that the kernel does not ask for become one."""
+    found = type(types.launch_bounds_t((1,) * axes)).from_buffer_copy(bounds)
+    return (*found.shape, found.coord_mult) if found.coord_mult > 1 else tuple(found.shape)
+
+
+def grid(grid_stride: bool, threads: int, block_dim: int, max_blocks: int) -> tuple[int, int, int]:
     """Follows `wp_cuda_launch_kernel` in Warp's native/warp.cu."""
     blocks = math.ceil(threads / block_dim)
-    if kernel.grid_stride:
+    if grid_stride:
         return min(blocks, max_blocks or blocks), 1, 1
     if max_blocks:
         raise Fault("`max_blocks` needs a kernel with a grid-stride loop.")
@@ -49,7 +59,7 @@ def _pack(kernel: Any, name: str, label: str, kind: Any, value: Any) -> Paramete
     if types.is_array(kind):
         if not types.matches_array_class(kind, wp.array):
             raise Unsupported(f"{where} is an indexed or Fabric array, which needs Warp's runtime. Use Call.")
-        return _pack_array(where, kind, value)
+        return pack_array(where, kind.ndim, *element_of(kind.dtype), value)
     if isinstance(kind, codegen.Struct):
         if not isinstance(value, dict):
             raise Fault(f"{where} is a struct. Pass a dict of its fields.")
@@ -68,21 +78,21 @@ def _pack(kernel: Any, name: str, label: str, kind: Any, value: Any) -> Paramete
     return Parameter(bytes(packed), ctypes.alignment(packed))
 
 
-def _pack_array(where: str, kind: Any, buffer: Any) -> Parameter:
+def pack_array(where: str, ndim: int, scalar: np.dtype, element: tuple[int, ...], buffer: Any) -> Parameter:
+    """A buffer as an array of `ndim` axes, whose elements have that type and shape."""
     if buffer is None:
         return Parameter(bytes(types.array_t()))
     if not isinstance(buffer, Buffer):
         raise Fault(f"{where} is an array, but got {type(buffer).__name__}. Pass a buffer, such as `a.table(...)`.")
-    scalar, element = element_of(kind.dtype)
-    outer = buffer.shape[: kind.ndim]
-    inner = buffer.shape[kind.ndim :]
-    if buffer.dtype != scalar or len(outer) < kind.ndim or math.prod(inner) != math.prod(element):
-        wanted = ", ".join(["n"] * kind.ndim + [str(length) for length in element])
+    outer = buffer.shape[:ndim]
+    inner = buffer.shape[ndim:]
+    if buffer.dtype != scalar or len(outer) < ndim or math.prod(inner) != math.prod(element):
+        wanted = ", ".join(["n"] * ndim + [str(length) for length in element])
         raise Fault(
             f"{where} needs {scalar} of shape ({wanted}), but '{buffer.storage.name}' is {buffer.dtype} of shape "
             f"{buffer.shape}."
         )
-    if buffer.size and not is_contiguous(buffer[(0,) * kind.ndim]):
+    if buffer.size and not is_contiguous(buffer[(0,) * ndim]):
         raise Fault(f"{where} has vector or matrix elements, which must be contiguous in '{buffer.storage.name}'.")
-    array = types.array_t(ndim=kind.ndim, shape=outer, strides=buffer.strides)
+    array = types.array_t(ndim=ndim, shape=outer, strides=buffer.strides)
     return Parameter(bytes(array), pointers=((0, buffer.storage.name, buffer.offset),))

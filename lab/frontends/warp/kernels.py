@@ -16,6 +16,7 @@ import warp as wp
 from warp._src import context
 
 from lab.errors import Fault, Unsupported, UsageError
+from lab.formats.ptx import parse
 from lab.frontends.base import Lowered, dim_of, shape_of
 from lab.frontends.toolchain import toolkit
 from lab.frontends.toolchain.binary import assemble
@@ -26,6 +27,7 @@ from lab.frontends.warp import arguments, modules
 from lab.model.buffers import Buffer
 from lab.model.family import LAUNCH_AXES
 from lab.model.plan import Plan
+from lab.model.platform import Gpu
 from lab.model.program import Binary, HostCode
 from lab.model.steps import Launch
 from lab.support.cache import cached, digest
@@ -54,19 +56,23 @@ def lower(step: Launch, plan: Plan) -> Lowered:
     else:
         compiled_for = block if own.cooperates else LAUNCH_AXES["block_dim"]
         code, shared_bytes = for_gpu(own, compiled_for, plan.platform.gpu.arch)
-        grid = arguments.grid(own.kernel, max(math.prod(dim), 1), block, step.max_blocks)
+        grid = arguments.grid(own.kernel.grid_stride, max(math.prod(dim), 1), block, step.max_blocks)
     parameters = arguments.pack_arguments(own.kernel, own.name, dim, step.args)
     return Lowered(own.name, code, grid, (block, 1, 1), shared_bytes, parameters, own.lines)
 
 
 @dataclass(frozen=True, eq=False)
 class WarpKernel:
-    """A kernel in a module of its own, so that its neighbours' errors, edits and compile time are not its own."""
+    """A kernel in a module of its own, so that its neighbours' errors, edits and compile time are not its own.
+
+    With `adjoint`, it stands for the backward pass.
+    """
 
     kernel: Any
     name: str
     cooperates: bool
     lines: dict[str, int]
+    adjoint: bool = False
     failures: dict[str, str] = field(default_factory=dict)
 
 
@@ -79,23 +85,30 @@ def isolate(kernel: Any, values: Sequence[Any]) -> WarpKernel:
             for v in values
         ]
         kernel = kernel._add_normalized_overload(kernel.infer_argument_types(examples))
-    return _isolate(kernel)
+    if need := runtime_needed(kernel):
+        raise Unsupported(
+            f"Kernel '{kernel_name(kernel)}' uses {need}, which needs Warp's runtime. Launch it in a Call."
+        )
+    return in_own_module(kernel, False)
+
+
+def runtime_needed(kernel: Any) -> str:
+    """What the kernel uses that only Warp itself can launch, if anything."""
+    options = kernel.module.options | kernel.options
+    if options["deterministic"] != wp.DeterministicMode.NOT_GUARANTEED:
+        return "a deterministic mode"
+    return "thread block clusters" if options.get("cluster_dim", 1) != 1 else ""
 
 
 @functools.cache
-def _isolate(original: Any) -> WarpKernel:
+def in_own_module(original: Any, adjoint: bool, version: bytes = b"") -> WarpKernel:
+    """A copy of a kernel that is not generic. There is one for each `version`."""
     name = kernel_name(original)
     options = original.module.options | original.options
-    if options["deterministic"] != wp.DeterministicMode.NOT_GUARANTEED:
-        raise Unsupported(
-            f"Kernel '{name}' uses a deterministic mode, which needs Warp's runtime. Launch it in a Call."
-        )
-    if options.get("cluster_dim", 1) != 1:
-        raise Unsupported(f"Kernel '{name}' uses thread block clusters. Launch it in a Call.")
     kernel = copy.copy(original)
     kernel.module = context.Module(f"lab_{name}")
-    kernel.module.options = original.module.options | {"enable_backward": False, "strip_hash": False}
-    kernel.options = original.options | {"enable_backward": False}
+    kernel.module.options = original.module.options | {"enable_backward": adjoint, "strip_hash": False}
+    kernel.options = original.options | {"enable_backward": adjoint}
     kernel.generic_parent, kernel.sig = None, ""
     kernel.module.cpu_exec_id = next(_LOAD_NUMBERS)  # Warp would unload another module of the same name.
     kernel.module.defer_reference_scan = True
@@ -110,7 +123,7 @@ def _isolate(original: Any) -> WarpKernel:
         headers = headers_of(f"{build.extra_cuda_preamble}\n{build.extra_cpu_preamble}", folders).texts
         lines |= {unit_name(path): count_lines(text) for path, text in headers.items()}
         texts += [build.extra_cpu_preamble, *headers.values()]
-    return WarpKernel(kernel, name, any(_COOPERATION.search(text) for text in texts), lines)
+    return WarpKernel(kernel, name, any(_COOPERATION.search(text) for text in texts), lines, adjoint)
 
 
 def kernel_name(kernel: Any) -> str:
@@ -132,7 +145,8 @@ def for_host(own: WarpKernel, block_dim: int) -> HostCode:
     """The kernel's host function, loaded."""
     with _compiler_messages(own, "host"):
         loaded, key = modules.load(own.kernel.module, wp.get_device("cpu"), block_dim)
-    return HostCode(key, loaded.get_kernel_hooks(own.kernel).forward, loaded)
+    hooks = loaded.get_kernel_hooks(own.kernel)
+    return HostCode(key, hooks.backward if own.adjoint else hooks.forward, loaded)
 
 
 @functools.cache
@@ -141,7 +155,7 @@ def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
     with _compiler_messages(own, "gpu"):
         source = modules.generate(own.kernel.module, block_dim, arch, lines=True)
     source.generated = _with_snippet_lines(source.generated[0], own), *source.generated[1:]
-    ((label, shared_bytes),) = source.meta.items()
+    label, shared_bytes = list(source.meta.items())[-1]  # The backward pass comes second.
 
     def build() -> Binary:
         with _compiler_messages(own, "gpu"):
@@ -153,6 +167,17 @@ def for_gpu(own: WarpKernel, block_dim: int, arch: int) -> tuple[Binary, int]:
 
     key = source.key and digest(source.key, own.name, toolkit.version())
     return cached("binaries", key, Binary, build), shared_bytes
+
+
+def fullest_block(binary: Binary, dynamic_bytes: int, gpu: Gpu) -> tuple[int, int]:
+    """As cuOccupancyMaxPotentialBlockSize: the largest block that keeps most threads resident, and how many are."""
+    most = parse(binary.ptx or "").functions[binary.symbol].most_threads
+
+    def resident(threads: int) -> int:
+        return gpu.resident_blocks(threads, binary.figures.registers, binary.figures.shared_bytes + dynamic_bytes)
+
+    best = max([*range(32, most, 32), most], key=lambda threads: (resident(threads) * threads, threads))
+    return best, resident(best)
 
 
 def _with_snippet_lines(text: str, own: WarpKernel) -> str:

@@ -24,19 +24,21 @@ from lab.frontends.toolchain.headers import Headers, headers_of
 from lab.support.cache import cached, digest, folder
 from lab.support.watch import off_the_clock
 
-_WARPS_OWN_LOAD = context.Module.load
-_COMMENT_LINES = re.compile(r"^\s*//.*\n", re.MULTILINE)
+WARPS_OWN_LOAD = context.Module.load
+# Comments, and the folders in `#line`: compiled code names only its files, so two checkouts share it.
+_WITHOUT_EFFECT = re.compile(r'^\s*//.*\n|(?<=\d ")/.*/(?=[^/]+\.py"$)', re.MULTILINE)
 _COVERED_BY_HEADERS = ("extra_cpu_include_dirs", "extra_cuda_include_dirs", "extra_build_dependencies")
 
 
 @functools.cache
 def start() -> Any:
     """Warp, initialised, with all its modules loaded through this cache: those that a `Call` launches too."""
-    wp.config.log_level = wp.LOG_WARNING
-    wp.config.kernel_cache_dir = wp.config.kernel_cache_dir or str(folder("warp"))
+    if context.Module.load is WARPS_OWN_LOAD:  # Or else this is a captured program, whose settings are its own.
+        wp.config.log_level = wp.LOG_WARNING
+        wp.config.kernel_cache_dir = wp.config.kernel_cache_dir or str(folder("warp"))
+        context.Module.load = _load
     with native_messages():  # Without a driver it warns, which `list` and --device cuda say better.
         wp.init()
-    context.Module.load = _load
     return wp
 
 
@@ -58,7 +60,7 @@ class Source:
         text, _, meta, ltoirs, fatbins = self.generated
         options = {name: value for name, value in self.options.items() if name not in _COVERED_BY_HEADERS}
         settings = options, meta, wp.config.version, wp.config.cuda_arch_suffix
-        return digest(_COMMENT_LINES.sub("", text), self.headers.key, settings, *ltoirs, *fatbins)
+        return digest(_WITHOUT_EFFECT.sub("", text), self.headers.key, settings, *ltoirs, *fatbins)
 
     @property
     def meta(self) -> dict[str, int]:
@@ -102,12 +104,12 @@ def load(module: Any, device: Any, block_dim: int) -> tuple[Any, str]:
         binary, meta = Path(directory, name), Path(directory, "meta")
         binary.write_bytes(image)
         meta.write_text(json.dumps(source.meta))
-        return _WARPS_OWN_LOAD(module, device, block_dim, binary, source.arch, meta), source.key or digest(image)
+        return WARPS_OWN_LOAD(module, device, block_dim, binary, source.arch, meta), source.key or digest(image)
 
 
 def _load(module: Any, device: Any, block_dim: int | None = None, *prebuilt: Any, **keywords: Any) -> Any:
     if prebuilt or keywords:
-        return _WARPS_OWN_LOAD(module, device, block_dim, *prebuilt, **keywords)
+        return WARPS_OWN_LOAD(module, device, block_dim, *prebuilt, **keywords)
     device, block_dim = context.runtime.get_device(device), block_dim or module.options["block_dim"]
     loaded = module.execs.get((device.context, block_dim))
     if loaded and (module.options["strip_hash"] or loaded.module_hash == module.get_module_hash(block_dim)):

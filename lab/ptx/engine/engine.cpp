@@ -7,6 +7,7 @@
 #include "schedule.h"
 #include "tensor.h"
 #include "timing.h"
+#include "uses.h"
 #include "values.h"
 
 // One launch, with its observers.
@@ -16,16 +17,23 @@ struct Run {
     Counter counter;
     Values values;
     Timer timer;
+    Uses uses;
     List<Observer*> observers;
     Scheduler scheduler;
 
     Run(Launch& launch, Races& races)
-        : launch(launch), counter(launch), values(launch, log), timer(launch), scheduler(launch, log, observers) {
+        : launch(launch),
+          counter(launch),
+          values(launch, log),
+          timer(launch),
+          uses(launch),
+          scheduler(launch, log, observers) {
         races.begin(launch, log);
         observers.push(&counter);
         observers.push(&races);
         observers.push(&values);
         observers.push(&timer);
+        observers.push(&uses);
     }
 };
 

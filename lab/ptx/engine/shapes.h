@@ -46,7 +46,8 @@ enum Ordering { WHOLE, PARTS_OF_WARPS, ANY };
 // for another thread, and so may meet a VOLATILE store, which is then a flag.
 enum Algebra { ROUNDS = 256, STEERS = 512, BLOCK_SCOPE = 1024, VOLATILE = 2048, SPINS = 4096 };
 
-enum Watch { COUNTS = 1, RACES = 2, VALUES = 4, TIMES = 8 };
+enum Watch { COUNTS = 1, RACES = 2, VALUES = 4, TIMES = 8, NEEDS = 16 };
+enum Use { NEEDED = 1, WRITTEN = 2 };
 enum Progress { FINISHED, WANTS_BLOCKS, PAUSED, STOPPED };
 
 enum Finds {
@@ -115,10 +116,11 @@ struct Code {
     u32 enters;
 };
 
-// `unwritten` has a byte for each of the region's, or is null if all are defined.
+// `unwritten` has a byte for each of the region's, or is null if all are defined. So has `uses`, if it is wanted.
 struct Region {
     u8* bytes;
     u8* unwritten;
+    u8* uses;
     u64 size;
     u32 space;
     u32 may_race;

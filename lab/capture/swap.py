@@ -1,0 +1,106 @@
+"""A rival in a kernel's place. At each launch the kernel runs first, and what it wrote is the rival's answer."""
+
+import sys
+from dataclasses import replace
+
+from lab.build.lower import build
+from lab.capture import family as captured
+from lab.capture.kernels import Call
+from lab.capture.machine import Machine, Seen
+from lab.capture.order import Rival
+from lab.capture.snapshots import Places, inputs_of, note_changes, note_uses
+from lab.errors import Fault, Trouble, UsageError, classified
+from lab.formats.launches import Snapshot
+from lab.measure.check import check
+from lab.measure.doubts import doubt_of
+from lab.model.family import Family, variants_of
+from lab.model.hazards import unwaived
+from lab.model.problem import Problem, problem_from
+from lab.model.program import Program
+from lab.runner import catalog
+
+
+class Swap:
+    """After its first `trouble`, the rival is not used again, so the program ends as it would have."""
+
+    def __init__(self, rival: Rival, machine: Machine) -> None:
+        self.rival, self.machine = rival, machine
+        self.family: Family | None = None
+        self.trouble: tuple[str, str] | None = None
+        self.launches = self.doubted = 0
+        self.doubt, self.error = "", 0.0
+        self.remarks: dict[str, None] = {}
+        self.tables: list[str] | None = None
+        self.program = Program()
+
+    def launch(self, call: Call, number: int, watched: bool) -> Seen:
+        """Run the rival and check it."""
+        places, machine = Places.of(call.kernel.fields, call.arguments), self.machine
+        snapshot = Snapshot(
+            number, call.dim, call.max_blocks, call.arguments, places.views, places.contents(machine.read)
+        )
+        uses = machine.uses(call, places.addresses, places.sizes)
+        note_changes(snapshot, right := places.contents(machine.read))
+        note_uses(snapshot, uses or {})
+        if not snapshot.after:  # It must then leave everything as it is. Some array has to be the output.
+            snapshot.after = dict([min(snapshot.before.items(), key=lambda pair: pair[1].nbytes)])
+        try:
+            with classified():
+                return self._checked(call, snapshot, places, watched)
+        except UsageError as error:
+            self.trouble = "failed", str(error)
+        except Trouble as trouble:
+            self.trouble = self.trouble or ("failed", trouble.reason)
+        self.trouble = self.trouble[0], f"At launch {number}, in place of '{call.kernel.name}': {self.trouble[1]}"
+        for name, contents in right.items():
+            machine.write(places.addresses[name], contents)
+        return Seen(unaccounted="its rival is wrong or failed")
+
+    def _checked(self, call: Call, snapshot: Snapshot, places: Places, watched: bool) -> Seen:
+        family = self._family()
+        problem = _problem(family, call, snapshot)
+        program = self.program = build(variants_of(family)[self.rival.variant], problem, self.machine.device.platform)
+        self._refuse_untimed_work(program, problem)
+        addresses = {name: address for name, address in places.addresses.items() if name in program.storages}
+        loaded = self.machine.attach(program, addresses, watched)
+        checked = check(loaded, problem, once=True)
+        if checked.complaint:
+            self.trouble = "wrong", " ".join([checked.complaint, *program.suspicions])
+            raise Fault(checked.complaint)
+        self.launches, self.error = self.launches + 1, max(self.error, checked.error or 0.0)
+        if doubt := doubt_of(program, problem):
+            self.doubted, self.doubt = self.doubted + 1, doubt
+        self.remarks |= {f"Waived: {waiver.reason}": None for waiver in program.waivers}
+        seen = self.machine.seen(loaded, addresses)
+        return replace(seen, hazards=unwaived(seen.hazards, program.waivers))
+
+    def _family(self) -> Family:
+        """It is loaded this late so that the program has set up Warp in its own way."""
+        if self.family is None:
+            path, sys.path = sys.path, list(sys.path)
+            self.family = catalog.family_in(self.rival.origin, self.rival.family)
+            sys.path = path + [folder for folder in sys.path if folder not in path]
+        return self.family
+
+    def _refuse_untimed_work(self, program: Program, problem: Problem) -> None:
+        """The program's next kernel needs every output where it always was."""
+        if program.calls_python:
+            raise Fault("A Call step cannot be swapped in.")
+        for note in (note for note in program.notes if "layout: " in note or "is not computed" in note):
+            raise Fault(f"It does not take the kernel's own arrays ({note}). Convert them in a step, which is timed.")
+        tables = [s.key for name, s in program.storages.items() if s.data and name not in problem.inputs]
+        if tables:
+            self.remarks["Its tables are made on the host, and that is not timed."] = None
+        if self.tables not in (None, tables):
+            raise Fault(
+                "Its tables change from one launch to the next, so that work belongs in a step, which is timed."
+            )
+        self.tables = tables
+
+
+def _problem(family: Family, call: Call, snapshot: Snapshot) -> Problem:
+    """The family judges as it would, but for the answer."""
+    lists = {names: axis for names, axis in family.unordered.items() if snapshot.after.keys() >= set(names)}
+    allowance = family.allowance or (lambda snapshot: captured.allowances(snapshot, family.tolerance, lists))
+    judge = replace(family, reference=captured.answers, allowance=allowance, unordered=lists, floor=None)
+    return problem_from(judge, inputs_of(call.kernel.fields, snapshot))

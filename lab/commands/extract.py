@@ -1,0 +1,19 @@
+"""`extract`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def extract(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that `capture` wrote.")],
+    kernel: Annotated[str, Argument(help="A kernel's name, as `capture` printed it.")],
+    out: Annotated[Path | None, Option(metavar="FILE.py", help="Default: the kernel's name.")] = None,
+) -> None:
+    """Write a family for one captured kernel, with its launches in a zip beside it."""
+    from lab.capture import extract
+    from lab.report.terminal import plain
+    from lab.support.ranges import safe_name
+
+    print(plain(extract.extract(folder, kernel, out or Path(f"{safe_name(kernel).replace('.', '_')}.py"))))
