@@ -1,6 +1,7 @@
-"""Steps a model in MuJoCo Warp as its users do, and says how far that strays from C MuJoCo. It knows nothing of the lab.
+"""Steps a model in MuJoCo Warp as its users do, and says how far that strays from C MuJoCo.
 
-The worlds start from 64 states of rollouts under the control noise of MuJoCo Warp's own benchmarks.
+It knows nothing of the lab. The worlds start from 64 states of rollouts, under the control noise of
+MuJoCo Warp's own benchmarks.
 """
 
 import argparse

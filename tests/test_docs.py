@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from lab.formats.experiments import read_experiment
-from lab.nsight import tools
 from tests.support import ROOT, environment, lab
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -18,17 +17,24 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_tutorial_goes_from_one_file_to_a_comment(tmp_path):
-    (tmp_path / "norms.py").write_text(blocks("docs/tutorial.md", "python")[0])
-    variables = environment()
-    variables["PATH"] = f"{Path(sys.executable).parent}:{variables['PATH']}"
-    for commands in blocks("docs/tutorial.md", "sh"):
-        if "profile" not in commands or tools.find("nsys"):
-            done = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=variables, capture_output=True, text=True)
+def test_the_tutorial_goes_from_a_program_to_a_review(tmp_path):
+    """A block of Python is added to the file that its first line names."""
+    variables, said = environment(**{f"GIT_{who}_NAME": "test" for who in ("AUTHOR", "COMMITTER")}), []
+    variables |= {"PATH": f"{Path(sys.executable).parent}:{variables['PATH']}", "EMAIL": "test@example.invalid"}
+    for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL):
+        if language == "python":
+            with (tmp_path / re.search(r"\w+\.py", text)[0]).open("a") as file:
+                file.write(text)
+        elif language in ("sh", "diff"):
+            command = ["sh", "-ec", text] if language == "sh" else ["git", "apply", "--recount"]
+            done = subprocess.run(command, input=text, cwd=tmp_path, env=variables, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
-    report, comment = (tmp_path / "before" / "report.md").read_text(), (tmp_path / "comment.md").read_text()
-    assert "| old | yes | no |" in report and "| rival | yes | yes |" in report and "| 25,600 |" in report
-    assert "no regression" in comment and "compiled code is identical" in comment
+            said.append(done.stdout)
+    assert (tmp_path / "profile" / "kernels.csv").read_text().splitlines()[1].startswith("add_squares,")
+    answer = (tmp_path / "rivals" / "comment.md").read_text()
+    assert "| original | yes | no |" in answer and "| warp_per_row | yes | yes |" in answer
+    assert "The results agree" in (tmp_path / "swapped" / "comment.md").read_text()
+    assert "no regression" in said[-1] and "| add_squares | app.py:7 | code" in said[-1]
 
 
 def test_the_readmes_family_runs(tmp_path):

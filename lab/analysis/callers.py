@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from lab.model.captures import Capture
 
+_NEARLY_ALL = 0.95
+
 
 @dataclass
 class Branch:
@@ -19,11 +21,16 @@ class Branch:
     own: Counter[str] = field(default_factory=Counter)
 
     def walk(self, least: float, depth: int = 0) -> "Iterator[tuple[int, Branch]]":
-        """Those below it that cost at least so much, each before its own, the costliest first."""
+        """Those below it that cost at least so much, each before its own, the costliest first.
+
+        One that is nearly all of its caller says nothing new, and is passed over.
+        """
         for branch in sorted(self.branches.values(), key=lambda each: -each.cost):
             if branch.cost >= least:
-                yield depth, branch
-                yield from branch.walk(least, depth + 1)
+                passes_on = depth > 0 and branch.cost >= _NEARLY_ALL * self.cost
+                if not passes_on:
+                    yield depth, branch
+                yield from branch.walk(least, depth + (not passes_on))
 
 
 def has_ranges(capture: Capture) -> bool:

@@ -47,7 +47,7 @@ class KernelChange:
         return (self.new and self.new.cost or 0) - (self.old and self.old.cost or 0)
 
 
-Paired = Mapping[tuple[tuple[str, ...], str], Speedup]
+Paired = Mapping[tuple[tuple[str, str, str, str], str], Speedup]
 """The old time over the new from interleaved rounds, by a case's identity and a kernel's name, or "" for all."""
 
 

@@ -31,7 +31,7 @@ def main() -> None:
     if kind_of(order.device).on_gpu:
         _follow_cupy(session)
     own = os.getpid()
-    atexit.register(lambda: os.getpid() == own and session.finish())  # After the program's own handlers.
+    atexit.register(lambda: session.finish() if os.getpid() == own else None)  # After the program's own handlers.
     sys.excepthook = _without_our_frames
     if order.program[0] == "-m":
         sys.argv = order.program[1:]

@@ -25,6 +25,10 @@ _AT_ONCE = re.compile(r"create|destroy|reserve|_from_(tiles|active)|_get_|temp_s
 _ELEMENT_TYPE = re.compile(r"^wp_|(_(u?int|u?int64|float|double))?_device$")
 
 
+def _refuse(name: str, *_: Any) -> None:
+    raise RuntimeError(f"A captured program's graphs are not CUDA's own, so it cannot use Warp's {name}.")
+
+
 class _Function:
     """Warp declares the argument types of each function, and the real one needs to hear of them."""
 
@@ -103,6 +107,8 @@ class Driver:
         short, native = re.sub(r"^wp_(cuda_)?", "", name), self.machine.native(name, library)
         if short.startswith(("graph_", "stream_")) and hasattr(self.graphs, short):
             return getattr(self.graphs, short)
+        if short.startswith("graph_"):
+            return functools.partial(_refuse, name)
         if own := getattr(self, "_on_" + re.sub(r"^(alloc|free)_.*", r"\1", short), None):
             return functools.partial(own, native)
         if name.endswith("_device") and not _AT_ONCE.search(name):
@@ -161,6 +167,8 @@ class Driver:
         if address in self.machine.allocations.held:
             self.frees[address] = functools.partial(native, *given)
             del self.machine.allocations.held[address]
+        else:
+            native(*given)
 
     def _move(self, to: Any, size: int, source: int | bytes, *stream: Any) -> bool:
         work = functools.partial(self.session.move, value_of(to), size, source, self.origin())

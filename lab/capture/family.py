@@ -22,7 +22,7 @@ class Captured:
     """The saved launches in a file that `extract` wrote. `kernel` is what the program launched, for `Launch`."""
 
     def __init__(self, file: str | os.PathLike[str]) -> None:
-        witness.note(file)
+        witness.note(Path(file))
         self.kernel, self._snapshots = read_launches(Path(file))
 
     def family(self, tolerance: float = 1e-5, *, unordered: Lists | None = None, ignored: Sequence[str] = ()) -> Family:

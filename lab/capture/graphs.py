@@ -94,8 +94,8 @@ class Graphs:
         return True
 
     def graph_resume_capture(self, context: Any, stream: Any, graph: Any) -> bool:
-        recording, recording.nodes = self.graphs[value_of(graph)]
-        self.recordings[stream] = recording
+        recording, nodes = self.graphs[value_of(graph)]
+        self.recordings[stream], recording.nodes = recording, nodes
         return True
 
     def graph_insert_if_else(

@@ -21,7 +21,7 @@ def file_of(folder: Path, kernel: str) -> Path:
 
 
 class Keeper:
-    """Looks at a kernel's launches 1, 2, 4, 8 and so on, and keeps the first, the widest and the latest two."""
+    """Looks at a kernel's launches 1, 2, 3, 4, 8, 16 and so on, and keeps the first, the widest and the latest two."""
 
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes = most_bytes
@@ -38,7 +38,7 @@ class Keeper:
             self.unsaved[name] = f"its arrays take {size / 2**20:,.0f} MiB. Capture with a larger --keep"
             return False
         is_idle = name not in self.unsaved and not any(kernel.name == name for kernel in self.kept)
-        return is_wider or count & (count - 1) == 0 or (is_idle and count <= _MOST_IDLE)
+        return is_wider or count == 3 or count & (count - 1) == 0 or (is_idle and count <= _MOST_IDLE)
 
     def add(self, kernel: SavedKernel, snapshot: Snapshot, costs: Mapping[str, float]) -> None:
         """Past the limit, cheap kernels give way to costly ones, and a kernel's further launches before its first."""

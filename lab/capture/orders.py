@@ -1,7 +1,7 @@
 """What a family must allow for a captured kernel to pass against itself, whichever order its threads take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -68,7 +68,7 @@ def _pass(trials: Sequence[Trial], names: tuple[str, ...], axis: int | None, tol
         lists = {} if axis is None else {names: axis}
         if axis is not None and not _share_rows(list(expected.values()), axis):
             return False
-        own = Snapshot(**vars(snapshot) | {"after": expected})
+        own = replace(snapshot, after=expected)
         allowed, actual = allowances(own, tolerance, lists), [left[name] for name in expected]
         if axis is not None:
             columns = [Column(left[n], computable(v), allowed[n], snapshot.before[n]) for n, v in expected.items()]

@@ -4,8 +4,10 @@ import ctypes
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
+import warp as wp
 
 from lab.capture.kernels import Call
 from lab.capture.machine import Machine, Seen, op_of
@@ -28,7 +30,7 @@ from lab.ptx.translate import translate
 
 
 def _bytes_at(address: int, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8) if size else np.empty(0, np.uint8)
+    return np.asarray(memoryview((ctypes.c_uint8 * size).from_address(address))) if size else np.empty(0, np.uint8)
 
 
 class _Whole(Sampled):
@@ -149,7 +151,11 @@ class SimulatedMachine(Machine):
 
     def _program(self, call: Call, keeps: bool) -> tuple[Program, dict[str, int]]:
         """Each allocation that the launch points to is a storage, with a copy of its contents if it `keeps` those."""
-        program, names, parameters = Program(binaries={call.kernel.binary.key: call.kernel.binary}), {}, []
+        program, names, parameters = (
+            Program(binaries={call.kernel.binary.key: call.kernel.binary}),
+            dict[int, str](),
+            [],
+        )
         for field, data in zip(call.kernel.fields, call.arguments, strict=True):
             pointers = []
             for path, position, word in words_in(field, data):
@@ -170,5 +176,6 @@ def _on_the_host(call: Call) -> None:
     for number, (field, data) in enumerate(zip(call.kernel.fields, call.arguments, strict=True)):
         block = blocks[1 + number // count]
         block += bytes(-len(block) % field.alignment) + data
-    code = kernels.for_host(own, call.kernel.block if own.cooperates else 1)
+    with mock.patch.object(wp.config, "log_level", wp.LOG_WARNING):  # The program's output stays its own.
+        code = kernels.for_host(own, call.kernel.block if own.cooperates else 1)
     code.function(*(ctypes.byref(ctypes.create_string_buffer(bytes(block))) for block in blocks))

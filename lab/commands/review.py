@@ -56,7 +56,7 @@ def review(
     if resume and program:
         raise UsageError("A captured program cannot be resumed. Leave out --resume.")
     devices, named = [_anchored(each) for each in options.split(device)], list(map(from_here, targets or ()))
-    axes = {axis: list(map(from_here, values)) for axis, values in options.axes_from(settings).items()}
+    axes: dict[str, Any] = {axis: list(map(from_here, values)) for axis, values in options.axes_from(settings).items()}
     selection = Selection(options.split(variants), axes, inputs and Path(from_here(str(inputs))))
     commands = {}
     if named or not program:

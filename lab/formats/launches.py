@@ -19,7 +19,6 @@ from lab.support.cache import digest, write_atomically
 
 FORMAT = 1
 _MANIFEST = "kernel.json"
-_PARTS = ("before", "after", "written")
 
 
 class Field(Struct, frozen=True, omit_defaults=True):
@@ -81,8 +80,12 @@ class Snapshot:
         return f"launch {self.number}"
 
     @property
+    def parts(self) -> list[dict[str, np.ndarray]]:
+        return [self.before, self.after, self.written]
+
+    @property
     def nbytes(self) -> int:
-        return sum(array.nbytes for part in _PARTS for array in getattr(self, part).values())
+        return sum(array.nbytes for part in self.parts for array in part.values())
 
 
 class _Launch(Struct):
@@ -117,8 +120,10 @@ def write_launches(path: Path, kernel: SavedKernel, snapshots: Sequence[Snapshot
 
         launches = []
         for snapshot in snapshots:
-            files = {part: {name: stored(each) for name, each in getattr(snapshot, part).items()} for part in _PARTS}
-            launches.append(_Launch(**vars(snapshot) | files))
+            files = [{name: stored(each) for name, each in part.items()} for part in snapshot.parts]
+            launches.append(
+                _Launch(snapshot.number, snapshot.dim, snapshot.max_blocks, snapshot.arguments, snapshot.views, *files)
+            )
         archive.writestr(_MANIFEST, msgspec.json.encode(_Manifest(FORMAT, kernel, launches)))
     write_atomically(path, data.getvalue())
 
@@ -132,9 +137,11 @@ def read_launches(path: Path) -> tuple[SavedKernel, list[Snapshot]]:
             files = [name for name in archive.namelist() if name.endswith(".npy")]
             arrays = {name: as_saved(np.load(io.BytesIO(archive.read(name)), allow_pickle=False)) for name in files}
         snapshots = []
-        for launch in manifest.launches:
-            parts = {part: {name: arrays[file] for name, file in getattr(launch, part).items()} for part in _PARTS}
-            snapshots.append(Snapshot(**msgspec.structs.asdict(launch) | parts))
+        for each in manifest.launches:
+            parts = [
+                {name: arrays[file] for name, file in part.items()} for part in (each.before, each.after, each.written)
+            ]
+            snapshots.append(Snapshot(each.number, each.dim, each.max_blocks, each.arguments, each.views, *parts))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. `extract` writes it beside the family.") from error
     except (EOFError, KeyError, ValueError, zipfile.BadZipFile, zlib.error, msgspec.DecodeError) as error:

@@ -4,6 +4,7 @@ import csv
 import io
 import shlex
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
 
 from lab.analysis.callers import Branch, has_ranges, tree_of
 from lab.analysis.kernels import KernelCost, kernel_costs, total_of, unit_of
@@ -52,7 +53,8 @@ def capture_summary(results: Results, fits: Callable[[Sequence[Block]], bool]) -
 
 def _title(case: Case) -> Heading:
     assert case.capture
-    return Heading(2, clipped(shlex.join(case.capture.program), 100))
+    words = (PurePath(word).name if word.startswith("/") else word for word in case.capture.program)
+    return Heading(2, clipped(shlex.join(words), 100))
 
 
 def _profile(case: Case, results: Results, rows: int) -> list[Block]:

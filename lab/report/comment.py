@@ -76,7 +76,9 @@ def _kernel_row(change: KernelChange, with_case: bool) -> list[str]:
     costs = [each and each.cost for each in (old, new)]
     growth = f" ({change.delta / costs[0]:+.0%})" if costs[0] and costs[1] else ""
     delta = f"{'+' if change.delta > 0 else '−'}{number(abs(change.delta))}{growth}" if change.delta else ""
-    cells = ("unaccounted" if each and each.cost is None else number(each and each.cost) for each in (old, new))
+    cells = (
+        "unaccounted" if each and each.cost is None else number(each.cost if each else None) for each in (old, new)
+    )
     where = case_text(change.case) if with_case else ""
     return [kernel.name, kernel.place, where, ", ".join(facts), *cells, delta, unit_of(change.case)]
 

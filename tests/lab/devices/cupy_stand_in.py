@@ -44,6 +44,7 @@ class StandIn:
         properties = {"major": 9, "minor": 0, "multiProcessorCount": 4, "l2CacheSize": 1024, "name": b"stand-in"}
         runtime = SimpleNamespace(
             free=lambda pointer: None,
+            deviceSynchronize=self.synchronize,
             getDeviceProperties=lambda ordinal: properties,
             memGetInfo=lambda: (1 << 16, 1 << 16),
             driverGetVersion=lambda: 13000,
@@ -60,7 +61,7 @@ class StandIn:
         cuda = SimpleNamespace(
             driver=driver,
             runtime=runtime,
-            Stream=lambda non_blocking: stream,
+            Stream=type("Stream", (), {"__new__": lambda cls, non_blocking: stream, "null": stream}),
             Device=lambda ordinal: SimpleNamespace(id=ordinal, use=lambda: None, pci_bus_id="none"),
             alloc=lambda size: Pointer(self.memory.allocate(object(), "device memory", size).address),
             Event=self.event,

@@ -1,0 +1,84 @@
+import subprocess
+
+import pytest
+
+from tests.lab.capture.programs import KERNELS
+from tests.support import ROOT, lab, write
+
+PROGRAM = """
+from project.kernels import *
+sums = wp.zeros(512)
+wp.launch(count_down, 1, [wp.zeros(1, dtype=int)])
+wp.launch(add_squares, x.shape, [x, sums])
+"""
+FAMILY = """
+from lab import *
+from project.kernels import add_squares, count_down, np
+
+family = Family("sums", lambda rng: {"x": np.ones((64, 64), "f")}, outputs=lambda x: {"sums": x[0]})
+
+@family.variant
+def plain(a):
+    n = a.scratch("n", 1, "i")
+    return [Fill(a.sums), Fill(n), Launch(count_down, 1, [n]), Launch(add_squares, a.x.shape, [a.x, a.sums])]
+"""
+# As an editable install does it: a finder of its own that comes before sys.path.
+EDITABLE = """
+import importlib.machinery, sys
+class Finder:
+    def find_spec(self, name, path=None, target=None):
+        return importlib.machinery.PathFinder.find_spec(name, [{source!r}]) if name == "project" else None
+sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), Finder())
+"""
+ADDING = "    wp.atomic_add(sums, row, x[row, column] * x[row, column])\n"
+
+
+def git(folder, *words):
+    identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    return subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+def project(tmp_path):
+    (package := tmp_path / "src" / "project").mkdir(parents=True)
+    write(package / "__init__.py", "")
+    write(package / "kernels.py", KERNELS)
+    write(tmp_path / "app.py", EDITABLE.format(source=str(package.parent)), PROGRAM)
+    git(tmp_path, "init", "-q")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-qm", "Begin")
+    return tmp_path
+
+
+def dearer(project):
+    halves = 2 * ADDING.replace("row, x[", "row, 0.5 * x[")
+    write(project / "src/project/kernels.py", KERNELS.replace(ADDING, halves))
+
+
+def test_a_dearer_kernel_is_named_with_both_commits_and_the_tree_is_left_alone(project):
+    base = git(project, "rev-parse", "--short=12", "HEAD").strip()
+    dearer(project)
+    git(project, "commit", "-qam", "Add in halves")
+    write(project / "notes.txt", "Untracked.")
+    before = git(project, "status", "--porcelain", "--ignored"), git(project, "worktree", "list")
+    comment = lab(project, "review", "HEAD~1", "--", "app.py", status=1).text.partition("## Kernel lab")[2]
+    assert comment.startswith(": add_squares regressed")
+    assert f"From HEAD\\~1 ({base}) to {git(project, 'rev-parse', '--short=12', 'HEAD').strip()}." in comment
+    changed, folded = comment.split("<details>")[:2]
+    assert "| add_squares | kernels.py:7 | code |" in changed and "count_down" in folded and "count_down" not in changed
+    assert before == (git(project, "status", "--porcelain", "--ignored"), git(project, "worktree", "list"))
+
+
+def test_a_family_that_is_new_runs_against_each_revisions_own_code(project):
+    dearer(project)
+    write(project / "bench.py", FAMILY)
+    path = f"{ROOT}:{project / 'src'}"
+    done = lab(project, "review", "HEAD", "bench.py", "--device", "ptx", "--out", "out", status=1, PYTHONPATH=path)
+    comment = (project / "out" / "comment.md").read_text()
+    assert comment in done.text and "with uncommitted changes" in comment and "The base has no bench.py" in comment
+    assert "| add_squares | code |" in comment
+    assert "| add_squares | code |" in lab(project, "compare", "out/base/run", "out/head/run", status=1).text
+
+
+def test_an_unknown_revision_is_refused(project):
+    assert "git knows no commit 'nowhere'" in lab(project, "review", "nowhere", "--", "app.py", status=2).text
