@@ -47,6 +47,7 @@ def main() -> None:
     states = [rollout(model, age, rng) for age in ages]
     model.opt.solver = getattr(mujoco.mjtSolver, f"mjSOL_{given.solver.upper()}")
     m = mjw.put_model(model)
+    m.opt.warn_overflow = 0
     d = mjw.make_data(model, nworld=given.worlds, nconmax=given.nconmax, njmax=given.njmax)
     for name in ("qpos", "qvel", "act", "ctrl", "qacc_warmstart"):
         values = np.array([getattr(state, name) for state in states], np.float32)

@@ -1,7 +1,6 @@
 """Redraws the tables and the plot of docs/validation.md."""
 
 import argparse
-import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -11,13 +10,13 @@ from matplotlib.figure import Figure
 
 from lab.formats.gpus import read_gpu
 from lab.predict.plans import RATIO_ERROR
-from lab.report.document import Table, markdown
+from lab.report.document import Table
 from lab.report.plots import STYLE, plain_log
 from validation import studies
 from validation.findings import finding_rows
+from validation.page import PAGE, redraw
 from validation.scores import APART, Pair, score
 
-PAGE = Path(__file__).parent.parent / "docs" / "validation.md"
 _LEAST_US = 10  # Shorter times are mostly those of the timer.
 Studies = dict[str, list[Pair]]
 
@@ -78,7 +77,7 @@ def _kind(case: studies.Published) -> str:
 
 
 def main() -> None:
-    """Each table goes between the two comments that name it."""
+    """All but the whole steps, which `validation.steps` draws."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="It has the others' files, in timings/ and models/.")
     parser.add_argument("--settings", type=int, default=studies.SETTINGS, help="Of the convolution, on each GPU.")
@@ -87,11 +86,7 @@ def main() -> None:
     found = pairs_by_study([case for case in cases if case.us > _LEAST_US])
     header = ["experiment", "predicted for", "ratio of", "at", "theirs", "ours", "error"]
     tables = {"scores": score_table(found), "findings": Table(header, list(finding_rows(given.folder / "models")))}
-    text = PAGE.read_text()
-    for name, table in tables.items():
-        before, _, after = re.split(f"<!-- /?{name} -->", text)
-        text = f"{before}<!-- {name} -->\n{markdown([table])}<!-- /{name} -->{after}"
-    PAGE.write_text(text)
+    redraw(tables)
     with matplotlib.rc_context(STYLE):
         plot(found).savefig(PAGE.with_suffix(".png"), dpi=100, metadata={"Software": None})
 

@@ -43,7 +43,8 @@ def build(variant: Variant, problem: Problem, platform: Platform, block_dim: int
             program.suspicions.append(f"It keeps state between calls, in '{storage.name}'.")
     program.multiprocessors = platform.gpu.multiprocessors if plan.sized_by_gpu else None
     shapes = {name: (storage.shape, storage.dtype.itemsize) for name, storage in program.storages.items()}
-    program.premises = digest(problem.scalars, shapes, [storage.key for storage in plan.inputs if storage.peeked])
+    program.peeked = {storage.name: storage.key for storage in plan.inputs if storage.peeked}
+    program.premises = digest(problem.scalars, shapes, list(program.peeked.values()))
     refuse_oversize(shapes)
     return program
 

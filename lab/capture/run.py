@@ -75,10 +75,11 @@ def capture(request: Request, command: str, store: Store) -> int:
         status, results.complete = old.case.capture.exit or 0, old.complete and not rivals
         store.save()
         if rivals and old.complete:
-            _vet_kernels(rivals, old.case.capture)
+            rivals, absences = _launched(rivals, old.case.capture)
             print(f"Again, with {', '.join(rival.variant for rival in rivals)}:", file=sys.stderr, flush=True)
             new = _run(msgspec.structs.replace(order, scratch=after, keep_mib=0, rivals=rivals))
             _judge(old, new, (Path(before, READINGS), Path(after, READINGS)), max(each.tolerance for each in rivals))
+            new.case.remarks += absences
             store.add([old.case, new.case])
             status, results.complete = status or int(new.case.is_faulty), True
             store.save()
@@ -106,19 +107,21 @@ def _rival(swap: str) -> Rival:
     return Rival(origin, family.name, variant, family.replaces, family.tolerance)
 
 
-def _vet_kernels(rivals: Sequence[Rival], captured: Capture) -> None:
+def _launched(rivals: Sequence[Rival], captured: Capture) -> tuple[list[Rival], list[str]]:
+    """The rivals whose kernels the program launched, and a remark on each of the others."""
     names = [kernel.name for kernel in captured.kernels if kernel.code and kernel.status != "skipped"]
-    for rival in rivals:
-        if rival.kernel not in names:
-            raise UsageError(f"Nothing to swap in these launches. {unknown('kernel', rival.kernel, names)}")
+    present = [rival for rival in rivals if rival.kernel in names]
+    if not present:
+        raise UsageError(f"Nothing to swap in these launches. {unknown('kernel', rivals[0].kernel, names)}")
+    absent = (rival for rival in rivals if rival.kernel not in names)
+    return present, [f"'{rival.variant}' was not used: '{rival.kernel}' was not launched." for rival in absent]
 
 
 def _run(order: Order) -> Outcome:
     start = environment.own_command("lab.capture.child")
     with subprocess.Popen([*start, msgspec.json.encode(order).decode()]) as process:
-        ours = signal.signal(
-            signal.SIGINT, signal.SIG_IGN
-        )  # Ctrl-C is for the program, and then its launches are told.
+        # Ctrl-C is for the program, and then its launches are told.
+        ours = signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             code = process.wait()
         finally:

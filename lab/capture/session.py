@@ -171,7 +171,10 @@ class Session:
 
     def _save(self, complete: bool) -> None:
         order, rivals = self.order, self.order.rivals
-        capture = Capture(order.program, None, self.launches, self.first, self.last, swapped=list(self.swaps))
+        swapped = [name for name, swap in self.swaps.items() if swap.launches or swap.trouble]
+        capture = Capture(
+            order.program, None, self.launches, self.first, self.last, swapped=swapped or list(self.swaps)
+        )
         variant = "+".join(rival.variant for rival in rivals) or "original"
         case = Case("capture", Path(order.program[order.program[0] == "-m"]).name, variant, order.device, {}, "ok")
         case.capture = capture
@@ -185,6 +188,9 @@ class Session:
             case.notes.append(f"Unaccounted for: any kernels of {', '.join(unseen)} but raw ones, which are not seen.")
         for swap in self.swaps.values():
             self._enter(swap, case)
+        if complete and rivals and not swapped:
+            case.status = "failed"
+            case.remark(" ".join(["No rival took a launch.", *case.remarks]))
         outcome = Outcome(case, complete, self.readings.hash.hexdigest())
         write_atomically(Path(order.scratch, OUTCOME), msgspec.json.encode(outcome))
 
@@ -209,6 +215,10 @@ class Session:
         if swap.trouble:
             case.status = "wrong" if swap.trouble[0] == "wrong" else "failed"
             case.remark(swap.trouble[1])
+            return
+        for reason, count in swap.declined.items():
+            case.remarks.append(f"'{rival.variant}' declined {count:,} of the launches of '{rival.kernel}': {reason}")
+        if not swap.launches:
             return
         case.error = max(case.error or 0.0, swap.error)
         checked = f"'{rival.variant}' agrees with '{rival.kernel}' in all {swap.launches:,} launches"

@@ -1,7 +1,10 @@
 """A rival in a kernel's place. At each launch the kernel runs first, and what it wrote is the rival's answer."""
 
 import sys
+from collections import Counter
 from dataclasses import replace
+
+import numpy as np
 
 from lab.build.lower import build
 from lab.capture import family as captured
@@ -19,26 +22,31 @@ from lab.model.problem import Problem, problem_from
 from lab.model.program import Program
 from lab.runner import catalog
 
+_MOST_PREPARATIONS = 8  # A model has a few sets of tables. More than that follow the state.
+
 
 class Swap:
-    """After its first `trouble`, the rival is not used again, so the program ends as it would have."""
+    """After its first `trouble`, the rival is not used again, so the program ends as it would have.
+
+    A launch that the rival declines, by raising `Unsupported`, is left to the kernel.
+    """
 
     def __init__(self, rival: Rival, machine: Machine) -> None:
         self.rival, self.machine = rival, machine
         self.family: Family | None = None
         self.trouble: tuple[str, str] | None = None
         self.launches = self.doubted = 0
+        self.declined: Counter[str] = Counter()
         self.doubt, self.error = "", 0.0
         self.remarks: dict[str, None] = {}
-        self.tables: list[str] | None = None
+        self.prepared: dict[tuple[int, ...], list[str]] = {}
         self.program = Program()
 
     def launch(self, call: Call, number: int, watched: bool) -> Seen:
         """Run the rival and check it."""
         places, machine = Places.of(call.kernel.fields, call.arguments), self.machine
-        snapshot = Snapshot(
-            number, call.dim, call.max_blocks, call.arguments, places.views, places.contents(machine.read)
-        )
+        before = places.contents(machine.read)
+        snapshot = Snapshot(number, call.dim, call.max_blocks, call.arguments, places.views, dict(before))
         uses = machine.uses(call, places.addresses, places.sizes)
         note_changes(snapshot, right := places.contents(machine.read))
         note_uses(snapshot, uses or {})
@@ -50,17 +58,25 @@ class Swap:
         except UsageError as error:
             self.trouble = "failed", str(error)
         except Trouble as trouble:
+            if trouble.status == "skipped":
+                self.declined[trouble.reason] += 1
+                self._write(places, before)
+                return machine.launch(call, watched)
             self.trouble = self.trouble or ("failed", trouble.reason)
         self.trouble = self.trouble[0], f"At launch {number}, in place of '{call.kernel.name}': {self.trouble[1]}"
-        for name, contents in right.items():
-            machine.write(places.addresses[name], contents)
+        self._write(places, right)
         return Seen(unaccounted="its rival is wrong or failed")
+
+    def _write(self, places: Places, arrays: dict[str, np.ndarray]) -> None:
+        for name, contents in arrays.items():
+            self.machine.write(places.addresses[name], contents)
 
     def _checked(self, call: Call, snapshot: Snapshot, places: Places, watched: bool) -> Seen:
         family = self._family()
         problem = _problem(family, call, snapshot)
         program = self.program = build(variants_of(family)[self.rival.variant], problem, self.machine.device.platform)
-        self._refuse_untimed_work(program, problem)
+        _refuse_other_arrays(program)
+        self._refuse_untimed_work(program, problem, places)
         addresses = {name: address for name, address in places.addresses.items() if name in program.storages}
         loaded = self.machine.attach(program, addresses, watched)
         checked = check(loaded, problem, once=True)
@@ -82,20 +98,29 @@ class Swap:
             sys.path = path + [folder for folder in sys.path if folder not in path]
         return self.family
 
-    def _refuse_untimed_work(self, program: Program, problem: Problem) -> None:
-        """The program's next kernel needs every output where it always was."""
-        if program.calls_python:
-            raise Fault("A Call step cannot be swapped in.")
-        for note in (note for note in program.notes if "layout: " in note or "is not computed" in note):
-            raise Fault(f"It does not take the kernel's own arrays ({note}). Convert them in a step, which is timed.")
+    def _refuse_untimed_work(self, program: Program, problem: Problem, places: Places) -> None:
+        """What is done on the host must hold for every launch on the same arrays, as work on a model does."""
         tables = [s.key for name, s in program.storages.items() if s.data and name not in problem.inputs]
-        if tables:
-            self.remarks["Its tables are made on the host, and that is not timed."] = None
-        if self.tables not in (None, tables):
-            raise Fault(
-                "Its tables change from one launch to the next, so that work belongs in a step, which is timed."
+        if program.peeked:
+            self.remarks[f"It reads {', '.join(program.peeked)} on the host, as constants, and that is not timed."] = (
+                None
             )
-        self.tables = tables
+        elif tables:
+            self.remarks["Its tables are made on the host, and that is not timed."] = None
+        arrays, prepared = tuple(places.addresses[name] for name in program.peeked), [*tables, *program.peeked.values()]
+        if self.prepared.setdefault(arrays, prepared) != prepared or len(self.prepared) > _MOST_PREPARATIONS:
+            raise Fault(
+                "Its tables, or the arrays that it reads by `host`, change from one launch to the next. "
+                "That work belongs in a step, which is timed."
+            )
+
+
+def _refuse_other_arrays(program: Program) -> None:
+    """The program's next kernel needs every output where it always was."""
+    if program.calls_python:
+        raise Fault("A Call step cannot be swapped in.")
+    for note in (note for note in program.notes if "layout: " in note or "is not computed" in note):
+        raise Fault(f"It does not take the kernel's own arrays ({note}). Convert them in a step, which is timed.")
 
 
 def _problem(family: Family, call: Call, snapshot: Snapshot) -> Problem:

@@ -54,11 +54,12 @@ def csv_text(cases: Sequence[Case]) -> str:
     writer = csv.DictWriter(text := io.StringIO(), _columns(cases), lineterminator="\n")
     writer.writeheader()
     for case in cases:
-        writer.writerow({name: _cell(value, exact=name in case.axes) for name, value in _row(case).items()})
+        writer.writerow({name: cell(value, exact=name in case.axes) for name, value in _row(case).items()})
     return text.getvalue()
 
 
-def _cell(value: Any, exact: bool) -> Any:
+def cell(value: Any, exact: bool) -> Any:
+    """A value as a CSV file has it. Text stays text in a spreadsheet."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):

@@ -170,8 +170,9 @@ Op = Leaf | RepeatOp
 class Program:
     """All that a device needs to run a plan.
 
-    `premises` is a hash of what the variant knew of the problem while planning, and `multiprocessors` is set if it
-    asked for those. `doubts` weaken a check that passes. `suspicions` may explain one that fails.
+    `premises` is a hash of what the variant knew of the problem while planning. `peeked` has the keys of the inputs
+    whose contents it read, and `multiprocessors` is set if it asked for those. `doubts` weaken a check that passes.
+    `suspicions` may explain one that fails.
     """
 
     ops: list[Any] = field(default_factory=list)
@@ -184,6 +185,7 @@ class Program:
     notes: list[str] = field(default_factory=list)
     sources: dict[str, int] = field(default_factory=dict)
     premises: str = ""
+    peeked: dict[str, str] = field(default_factory=dict)
     multiprocessors: int | None = None
     doubts: list[str] = field(default_factory=list)
     suspicions: list[str] = field(default_factory=list)

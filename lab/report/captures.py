@@ -9,13 +9,12 @@ from pathlib import PurePath
 from lab.analysis.callers import Branch, has_ranges, tree_of
 from lab.analysis.kernels import KernelCost, kernel_costs, total_of, unit_of
 from lab.devices import kind_of
-from lab.formats.table import _cell as cell
+from lab.formats.table import cell
 from lab.model.results import Case, Results
 from lab.predict.plans import RATIO_ERROR
 from lab.report.document import Block, Bullets, Heading, Table, Text, section, without_empty
 from lab.report.flames import flame_graph
-from lab.report.predictions import _annotated as annotated
-from lab.report.predictions import _step_table as step_table
+from lab.report.predictions import annotated, step_table
 from lab.report.words import clipped, listed, number, percent, plural, times
 
 _MOST_ROWS, _MOST_TOLD = 14, 3

@@ -20,7 +20,7 @@ def prediction_sections(sheet: Sheet, measured: Sequence[Sheet]) -> list[Block]:
     plans = {name: case.prediction for name, case in list(row.items())[:_MOST_PLANS] if case.prediction}
     place = ", ".join(filter(None, [sheet.label(point), sheet.fixed]))
     lead = f"These are a model's times{at(sheet.fixed)}, with a {sheet.experiment.cache} cache. None was measured."
-    terms = model_plots.demands(sheet, plans, place), model_plots.roofline(sheet, plans, place), _step_table(plans)
+    terms = model_plots.demands(sheet, plans, place), model_plots.roofline(sheet, plans, place), step_table(plans)
     return [
         *section(f"Speedups {sheet.evidence}", plots.speedups(sheet), _time_table(sheet), lead=lead),
         *(block for other in measured if other.kind.on_gpu for block in _errors(sheet, other)),
@@ -28,7 +28,7 @@ def prediction_sections(sheet: Sheet, measured: Sequence[Sheet]) -> list[Block]:
         *section(f"Why: each unit's demand on {sheet.device}", *terms),
         *section(
             f"Why: the source, with time {sheet.evidence}",
-            *(_annotated(name, prediction) for name, prediction in plans.items()),
+            *(annotated(name, prediction) for name, prediction in plans.items()),
             lead=f"A launch's time{at(place)} goes to its lines by what they ask of the unit that bounds it.",
         ),
     ]
@@ -53,7 +53,8 @@ def _time_table(sheet: Sheet) -> Table:
     return Table([*sheet.varying, sheet.experiment.compare, *header], rows, ends_in_prose=True)
 
 
-def _step_table(plans: dict[str, Prediction]) -> Table:
+def step_table(plans: dict[str, Prediction]) -> Table:
+    """A row for each step of each plan."""
     rows = [
         [
             name,
@@ -73,7 +74,9 @@ def _step_table(plans: dict[str, Prediction]) -> Table:
     return Table(header, rows, fold="Each step")
 
 
-def _annotated(name: str, prediction: Prediction) -> Table:
+def annotated(name: str, prediction: Prediction) -> Table:
+    """The lines of source that cost most."""
+
     def position(line: str) -> tuple[str, int]:
         file, _, row = line.rpartition(":")
         return file, int(row)

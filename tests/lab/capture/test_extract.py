@@ -41,6 +41,18 @@ def until_late(a):
 @family.variant
 def converted(a):
     return [Launch(captured.kernel, a.launch_dim, [a.layout("copied", lambda x: x, a.x), *arguments(a)[1:]])]
+
+@family.variant
+def peeking(a):
+    return original(a) if a.which.host.any() else original(a)
+
+@family.variant
+def choosy(a):
+    from lab import Unsupported
+
+    if a.limit > 2.5 or "--late" in __import__("sys").argv:
+        raise Unsupported("The limit is too high.")
+    return [Launch(backwards, a.launch_dim, [*arguments(a), 0])]
 """
 
 
@@ -93,9 +105,18 @@ def test_a_swapped_rival_is_checked_at_every_launch(folder):
     assert "At launch 5" in late.text and (late.rows[1]["status"], late.rows[1]["predicted_us"]) == ("wrong", "")
 
 
-def test_a_swapped_rival_may_not_convert_its_inputs_untimed(folder):
-    done = capture(folder, "--swap", "finders.py:converted", "--", "app.py", out="converted", status=1)
-    assert "Convert them in a step" in done.text
+@pytest.mark.parametrize(("rival", "why"), [("converted", "Convert them in a step"), ("peeking", "reads by `host`")])
+def test_a_swapped_rival_may_not_work_on_the_state_untimed(folder, rival, why):
+    done = capture(folder, "--swap", f"finders.py:{rival}", "--", "app.py", out=rival, status=1)
+    assert why in " ".join(done.text.split())
+
+
+def test_launches_that_a_rival_declines_are_left_to_the_kernel(folder):
+    done = capture(folder, "--swap", "finders.py:choosy", "--", "app.py", out="choosy")
+    assert "declined 3 of the launches" in done.report and "in all 2 launches" in done.report
+    assert "the same bits" in done.report
+    never = capture(folder, "--swap", "finders.py:choosy", "--", "app.py", "--late", out="never", status=1)
+    assert "No rival took a launch" in never.text and not never.rows[1]["predicted_us"]
 
 
 def test_mistakes_are_named(folder, tmp_path):
