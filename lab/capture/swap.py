@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from lab.errors import Fault, Trouble, UsageError, classified
 from lab.formats.launches import Snapshot
 from lab.measure.check import check
 from lab.measure.doubts import doubt_of
-from lab.model.family import Family, variants_of
+from lab.model.family import Family, call_by_name, variants_of
 from lab.model.hazards import unwaived
 from lab.model.problem import Problem, problem_from
 from lab.model.program import Program
@@ -102,9 +103,8 @@ class Swap:
         """What is done on the host must hold for every launch on the same arrays, as work on a model does."""
         tables = [s.key for name, s in program.storages.items() if s.data and name not in problem.inputs]
         if program.peeked:
-            self.remarks[f"It reads {', '.join(program.peeked)} on the host, as constants, and that is not timed."] = (
-                None
-            )
+            names = ", ".join(program.peeked)
+            self.remarks[f"It reads {names} on the host, as constants, and that is not timed."] = None
         elif tables:
             self.remarks["Its tables are made on the host, and that is not timed."] = None
         arrays, prepared = tuple(places.addresses[name] for name in program.peeked), [*tables, *program.peeked.values()]
@@ -126,6 +126,15 @@ def _refuse_other_arrays(program: Program) -> None:
 def _problem(family: Family, call: Call, snapshot: Snapshot) -> Problem:
     """The family judges as it would, but for the answer."""
     lists = {names: axis for names, axis in family.unordered.items() if snapshot.after.keys() >= set(names)}
-    allowance = family.allowance or (lambda snapshot: captured.allowances(snapshot, family.tolerance, lists))
+
+    def allowance(**given: Any) -> dict[str, np.ndarray]:
+        own = call_by_name(family.allowance, given) if family.allowance else {}
+        found = {
+            name: np.where(np.isnan(snapshot.after[name]), np.inf, own[name]) for name in own.keys() & snapshot.after
+        }
+        if found.keys() == snapshot.after.keys():
+            return found
+        return captured.allowances(snapshot, family.tolerance, lists) | found
+
     judge = replace(family, reference=captured.answers, allowance=allowance, unordered=lists, floor=None)
     return problem_from(judge, inputs_of(call.kernel.fields, snapshot))

@@ -29,7 +29,8 @@ class Bodies:
 @wp.func
 def edge_of(contacts: Contacts, contact: int, row: int) -> wp.spatial_vector:
     """The torque and the force along one edge of the pyramid."""
-    torque, force = wp.vec3(), contacts.frame[contact, 0]
+    torque = wp.vec3()
+    force = contacts.frame[contact, 0]
     if contacts.condim[contact] > 1:
         edge = row - contacts.first_row[contact, 0]
         axis = 1 + edge // 2

@@ -9,7 +9,11 @@ from variants.rigid import peer
 def mjwarp_tiles(a: Arguments) -> list[Step]:
     refuse_islands(a)
     types, dimensions = peer.module("types"), int(a.condim_in.host.max())
-    kernel = peer.module("constraint")._efc_contact_jac_dense(a.efc_J_out.shape[2], types.ConeType.PYRAMIDAL, dimensions)
-    args = [None if arg.label.startswith(("island", "group", "map")) else getattr(a, arg.label) for arg in kernel.adj.args]
+    kernel = peer.module("constraint")._efc_contact_jac_dense(
+        a.efc_J_out.shape[2], types.ConeType.PYRAMIDAL, dimensions
+    )
+    args = [
+        None if arg.label.startswith(("island", "group", "map")) else getattr(a, arg.label) for arg in kernel.adj.args
+    ]
     block = types.BlockDim().contact_jac_tiled
     return [Launch(kernel, (len(a.nefc_in), 1), args, tiled=True, block_dim=block, any_block=True)]

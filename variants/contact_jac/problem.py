@@ -138,7 +138,7 @@ def examples(draw: st.DrawFn) -> Batch:
         ids = np.concatenate([np.zeros(before, int), np.repeat(np.arange(count), rows), [-1] * rng.integers(2)])
         shapes = {"qvel": (nv,), "subtree_com": (nbody, 3), "cdof": (nv, 6)}
         shapes |= {"pos": (count, 3), "frame": (count, 9), "friction": (count, 5)}
-        state = {name: rng.standard_normal(shape) for name, shape in shapes.items()}
+        state: Arrays = {name: rng.standard_normal(shape) for name, shape in shapes.items()}
         state |= {"ne": ne, "nf": nf, "nl": nl, "nefc": np.array(len(ids)), "efc_id": ids.astype(int), "condim": dims}
         state |= {"geom": rng.integers(0, nbody, (count, 2)), "contact_efc_address": before + np.cumsum(rows) - rows}
         states.append({f"{name}_in": value for name, value in state.items()})
