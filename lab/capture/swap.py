@@ -125,14 +125,13 @@ def _refuse_other_arrays(program: Program) -> None:
 
 def _problem(family: Family, call: Call, snapshot: Snapshot) -> Problem:
     """The family judges as it would, but for the answer."""
-    lists = {names: axis for names, axis in family.unordered.items() if snapshot.after.keys() >= set(names)}
+    after = snapshot.after
+    lists = {names: axis for names, axis in family.unordered.items() if after.keys() >= set(names)}
 
     def allowance(**given: Any) -> dict[str, np.ndarray]:
         own = call_by_name(family.allowance, given) if family.allowance else {}
-        found = {
-            name: np.where(np.isnan(snapshot.after[name]), np.inf, own[name]) for name in own.keys() & snapshot.after
-        }
-        if found.keys() == snapshot.after.keys():
+        found = {name: np.where(np.isnan(after[name]), np.inf, own[name]) for name in own.keys() & after.keys()}
+        if found.keys() == after.keys():
             return found
         return captured.allowances(snapshot, family.tolerance, lists) | found
 

@@ -50,9 +50,8 @@ def _matrix(given: dict[str, Any], term: Any) -> np.ndarray:
     def cross(u: np.ndarray, v: np.ndarray) -> np.ndarray:
         return np.roll(u, -1, 2) * np.roll(v, 1, 2) + term(-1) * np.roll(u, 1, 2) * np.roll(v, -1, 2)
 
-    angular = np.einsum("wdij,wdj->wdi", crb[..., [[0, 3, 4], [3, 1, 5], [4, 5, 2]]], turn) + cross(
-        crb[..., 6:9], slide
-    )
+    tensor = crb[..., [[0, 3, 4], [3, 1, 5], [4, 5, 2]]]
+    angular = np.einsum("wdij,wdj->wdi", tensor, turn) + cross(crb[..., 6:9], slide)
     momentum = np.concatenate([angular, crb[..., 9:] * slide + cross(turn, crb[..., 6:9])], axis=2)
     own, motors, gear = (given[name][np.arange(len(cdof)) % len(given[name])].astype(np.float64) for name in _FLOATS)
     armature = term(own) + term(motors * gear[..., 0] ** 2) @ _drives(*(given[name] for name in _JOINTS)).T
