@@ -76,7 +76,8 @@ def fields(handle: Handle) -> list[Field]:
 def compiled(handle: Handle, arch: int) -> SavedKernel:
     """The kernel for a GPU."""
     own, source = handle.own, textwrap.dedent(handle.kernel.adj.source)
-    binary, shared_bytes = kernels.for_gpu(own, handle.block if own.cooperates else LAUNCH_AXES["block_dim"], arch)
+    cooperates = kernels.cooperates(own, handle.block)
+    binary, shared_bytes = kernels.for_gpu(own, handle.block if cooperates else LAUNCH_AXES["block_dim"], arch)
     return SavedKernel(
         name=handle.name,
         place=place_of(handle.kernel),
@@ -86,7 +87,7 @@ def compiled(handle: Handle, arch: int) -> SavedKernel:
         fields=fields(handle),
         axes=handle.kernel.adj.kernel_dim,
         grid_stride=own.kernel.grid_stride,
-        cooperates=own.cooperates,
+        cooperates=cooperates,
         block=handle.block,
         shared_bytes=shared_bytes,
     )

@@ -104,7 +104,7 @@ def _rival(swap: str) -> Rival:
         raise UsageError(
             f"Family '{family.name}' does not say which kernel it `replaces`. `extract` writes one that does."
         )
-    return Rival(origin, family.name, variant, family.replaces, family.tolerance)
+    return Rival(origin, family.name, variant, family.replaces, float(family.tolerance))
 
 
 def _launched(rivals: Sequence[Rival], captured: Capture) -> tuple[list[Rival], list[str]]:

@@ -177,5 +177,5 @@ def _on_the_host(call: Call) -> None:
         block = blocks[1 + number // count]
         block += bytes(-len(block) % field.alignment) + data
     with mock.patch.object(wp.config, "log_level", wp.LOG_WARNING):  # The program's output stays its own.
-        code = kernels.for_host(own, call.kernel.block if own.cooperates else 1)
+        code = kernels.for_host(own, call.kernel.block if call.kernel.cooperates else 1)
     code.function(*(ctypes.byref(ctypes.create_string_buffer(bytes(block))) for block in blocks))

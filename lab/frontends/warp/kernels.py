@@ -36,7 +36,7 @@ from lab.support.witness import is_library
 # What Warp's native/warp.cu passes to NVRTC, and so to the ptxas within it, at each level of optimisation below 3.
 _FAST_COMPILE = {0: "mid", 1: "mid", 2: "min"}
 _LOAD_NUMBERS = itertools.count(step=1024)
-_COOPERATION = re.compile(r"\b(tile|untile|tile_\w+|block_dim)\s*\(|WP_TILE_|__syncthreads")
+_COOPERATION = re.compile(r"\b(tile|untile|tile_\w+|(builtin_)?block_dim)\s*\(|wp::tile|WP_TILE_|__syncthreads")
 
 
 def lower(step: Launch, plan: Plan) -> Lowered:
@@ -51,10 +51,10 @@ def lower(step: Launch, plan: Plan) -> Lowered:
         dim = (*dim, block)
     code: Binary | HostCode
     if on_host:
-        block = block if own.cooperates else 1
+        block = block if cooperates(own, block) else 1
         code, grid, shared_bytes = for_host(own, block), (1, 1, 1), 0
     else:
-        compiled_for = block if own.cooperates else LAUNCH_AXES["block_dim"]
+        compiled_for = block if cooperates(own, block) else LAUNCH_AXES["block_dim"]
         code, shared_bytes = for_gpu(own, compiled_for, plan.platform.gpu.arch)
         grid = arguments.grid(own.kernel.grid_stride, max(math.prod(dim), 1), block, step.max_blocks)
     parameters = arguments.pack_arguments(own.kernel, own.name, dim, step.args)
@@ -65,12 +65,12 @@ def lower(step: Launch, plan: Plan) -> Lowered:
 class WarpKernel:
     """A kernel in a module of its own, so that its neighbours' errors, edits and compile time are not its own.
 
-    With `adjoint`, it stands for the backward pass.
+    `headers` are the texts of the user's C++. With `adjoint`, it stands for the backward pass.
     """
 
     kernel: Any
     name: str
-    cooperates: bool
+    headers: tuple[str, ...]
     lines: dict[str, int]
     adjoint: bool = False
     failures: dict[str, str] = field(default_factory=dict)
@@ -114,16 +114,28 @@ def in_own_module(original: Any, adjoint: bool, version: bytes = b"") -> WarpKer
     kernel.module.defer_reference_scan = True
     kernel.module.register_kernel(kernel)
 
-    lines, texts = python_lines(kernel.func), [kernel.adj.source]
+    lines, texts = python_lines(kernel.func), list[str]()
     for function in _called(kernel.adj, {}):
         lines |= python_lines(function.func)
-        texts += [function.adj.source, function.native_snippet or ""]
     if build := options["extra_build_options"]:
         folders = [Path(path) for path in (*build.extra_cuda_include_dirs, *build.extra_cpu_include_dirs, "/")]
         headers = headers_of(f"{build.extra_cuda_preamble}\n{build.extra_cpu_preamble}", folders).texts
         lines |= {unit_name(path): count_lines(text) for path, text in headers.items()}
         texts += [build.extra_cpu_preamble, *headers.values()]
-    return WarpKernel(kernel, name, any(_COOPERATION.search(text) for text in texts), lines, adjoint)
+    return WarpKernel(kernel, name, tuple(texts), lines, adjoint)
+
+
+@functools.cache
+def cooperates(own: WarpKernel, block_dim: int) -> bool:
+    """Whether its code depends on the block. Only Warp's code generator knows all that a kernel calls."""
+    module = own.kernel.module
+    with _compiler_messages(own, "python"):
+        options = module.resolve_options(wp.config, block_dim) | {"output_arch": None}
+        functions = context.ModuleBuilder(module, options).functions
+    texts = [*own.headers, *(function.native_snippet or "" for function in functions)]
+    for each in (own.kernel, *functions):
+        texts += [line for line in each.adj.blocks[0].body_forward if not line.lstrip().startswith("//")]
+    return any(_COOPERATION.search(text) for text in texts)
 
 
 def kernel_name(kernel: Any) -> str:
@@ -133,7 +145,8 @@ def kernel_name(kernel: Any) -> str:
 
 
 def _called(adjoint: Any, found: dict[Any, None]) -> dict[Any, None]:
-    for function in adjoint.get_references()[2]:
+    statics = (each for each in adjoint.resolved_static_expressions.values() if isinstance(each, context.Function))
+    for function in (*adjoint.get_references()[2], *statics):
         if function not in found and not function.is_builtin() and function.func is not None:
             found[function] = None
             _called(function.adj, found)

@@ -1,0 +1,65 @@
+"""A Warp kernel is compiled for its own block if anything that it reaches depends on the block."""
+
+import numpy as np
+import pytest
+import warp as wp
+
+from lab import Family, Launch
+from lab.frontends.warp.kernels import cooperates, isolate
+from tests.support import checked
+
+
+def copier():
+    @wp.func
+    def copy(x: wp.array[float], y: wp.array[float]):
+        wp.tile_store(y, wp.tile_load(x, shape=64, storage="shared"))
+
+    return copy
+
+
+@wp.kernel
+def by_static(x: wp.array[float], y: wp.array[float]):
+    wp.static(copier())(x, y)
+
+
+COPIERS = [copier()]
+
+
+@wp.kernel
+def by_static_in_a_loop(x: wp.array[float], y: wp.array[float]):
+    for n in range(1):
+        wp.static(COPIERS[n])(x, y)
+
+
+@wp.func
+def moved(x: float):
+    return x
+
+
+@wp.func
+def moved(x: wp.array[float], y: wp.array[float]):  # noqa: F811
+    wp.tile_store(y, wp.tile_load(x, shape=64, storage="shared"))
+
+
+@wp.kernel
+def by_overload(x: wp.array[float], y: wp.array[float]):
+    moved(x, y)
+
+
+@wp.kernel
+def alone(x: wp.array[float], y: wp.array[float]):
+    tile = wp.tid()
+    y[tile] = x[tile]  # It needs no wp.tile_load(x).
+
+
+@pytest.mark.parametrize("device", ["cpu", "ptx"])
+@pytest.mark.parametrize("kernel", [by_static, by_static_in_a_loop, by_overload], ids=lambda kernel: kernel.key)
+def test_tiles_are_found_however_they_are_reached(kernel, device):
+    family = Family("copy", lambda rng: {"x": rng.random(64, np.float32)}, lambda x: {"y": x})
+    family.variant(name="tiles")(lambda a: [Launch(kernel, 1, [a.x, a.y], tiled=True, block_dim=32)])
+    assert checked(family, "tiles", device).complaint == ""
+    assert cooperates(isolate(kernel, []), 32)
+
+
+def test_a_comment_or_a_name_is_no_tile():
+    assert not cooperates(isolate(alone, []), 32)
