@@ -15,7 +15,7 @@ from validation.page import redraw
 
 _PROGRAM = Path(__file__).parent.parent / "benchmarks" / "step.py"
 _SCENES = ("humanoid", "three_humanoids")
-_AGES = (100, 300, 500, 700, 900)  # Their times are means over 1000 steps from the first keyframe.
+_AGES = (150, 500, 850)  # Their times are means over 1000 steps from the first keyframe.
 _STAGES = {
     "step": "the whole step",
     "step.forward.solve": "solve",

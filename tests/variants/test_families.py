@@ -20,6 +20,9 @@ NEEDS_A_GPU = {
         "direct",
         "shared_patch",
         "columns",
+        "front",
+        "wrenches",
+        "by_entry",
     },
     "ptx": {"scatter_sorted", "library"},
 }
