@@ -221,7 +221,8 @@ class Session:
         if not swap.launches:
             return
         case.error = max(case.error or 0.0, swap.error)
-        checked = f"'{rival.variant}' agrees with '{rival.kernel}' in all {swap.launches:,} launches"
+        launches = f"all {swap.launches:,} launches" if swap.launches > 1 else "one launch"
+        checked = f"'{rival.variant}' agrees with '{rival.kernel}' in {launches}"
         case.remarks += [f"{checked}, to {swap.error:.1e} of the largest value.", *swap.remarks]
         if 2 * swap.doubted > swap.launches:
             case.doubt = f"{case.doubt} {swap.doubt}".strip()
