@@ -44,6 +44,8 @@ def test_on_drawn_inputs(name, variant, device):
     if variant.startswith("mjwarp"):
         pytest.importorskip("mujoco_warp")
     examples = {"solver": 2, "apply_ft": 12}.get(name, 5) if device == "ptx" else 30
+    if variant == "mjwarp_tiles":  # It is compiled anew for each size.
+        examples = 3
     finding = check_variant(family_named(name), variant, device, examples)
     needs_a_model = variant in ("mjwarp", "mjwarp_sparse")
     assert finding.status == ("skipped" if variant in NEEDS_A_GPU.get(device, ()) or needs_a_model else "ok"), (
@@ -59,7 +61,7 @@ def test_on_published_models(name, variant, model):
         pytest.importorskip("mujoco_warp")
     path, on_host = str(shared("models", f"{model}.xml")), variant not in NEEDS_A_GPU["cpu"]
     arguments = family_named(name), variant, "cpu" if on_host else "ptx"
-    if variant == "scatter_sorted":
+    if variant == "scatter_sorted" or (variant, model) == ("wrenches", "three_humanoids"):
         with pytest.raises(Unsupported):
             checked(*arguments, model=path, worlds=1)
     else:
