@@ -1,10 +1,13 @@
 """`subtree` in CUDA C++, with a vote in place of the mask and shuffles in place of shared memory."""
 
+from pathlib import Path
+
 import numpy as np
 
-from lab import Arguments, CudaKernel, Launch, Step, Unsupported
+from lab import Arguments, Launch, Step, Unsupported
 from variants.apply_ft.problem import family
 from variants.apply_ft.subtree import moved_bodies, subtree
+from variants.rigid.blocks import MOST_SHARED_WORDS, sized_kernel
 from variants.rigid.forests import subtree_ends
 
 _ZEROS = 31
@@ -61,17 +64,15 @@ def warp_vote(a: Arguments) -> list[Step]:
     parts = _parts(ends, moved_bodies(a))
     sources = [_sources(ends[part] - np.array(part, int)) for part in parts]
     rounds, (worlds, nv) = max(map(len, sources)), a.qfrc.shape
-    if max(map(len, parts)) > _ZEROS or rounds > _MOST_ROUNDS:
-        a.note("a tree is too large or too bushy for one warp, so the plan is that of `subtree`")
+    warps = min(max((a.block_dim or 256) // 32, 1), MOST_SHARED_WORDS // max(nv, 1))
+    if max(map(len, parts)) > _ZEROS or rounds > _MOST_ROUNDS or not warps:
+        a.note("the model is too large or too bushy for one warp, so the plan is that of `subtree`")
         return subtree(a)
     seating = [_seating(*each, a.body_rootid.host, dof_body) for each in zip(parts, sources, strict=True)]
     passes = max(-(-len(left) // 32) for _, left in seating)
     unseated = [left + [-1] * (32 * passes - len(left)) for _, left in seating]
-    warps = max((a.block_dim or 128) // 32, 1)
-    constants = {"WARPS": warps, "ROUNDS": rounds, "PASSES": passes, "ADD": int(a.add)}
-    kernel = CudaKernel(
-        "warp_vote.cu", "vote_and_shuffle", options=[f"-D{name}={value}" for name, value in constants.items()]
-    )
+    constants = {"WARPS": warps, "PARTS": len(parts), "ROUNDS": rounds, "PASSES": passes, "ADD": int(a.add)}
+    kernel = sized_kernel(Path(__file__).with_suffix(".cu"), "vote_and_shuffle", constants)
     tables = [a.table("seats", [seats for seats, _ in seating]), a.table("unseated", unseated, np.int32)]
     args = [*tables, worlds, len(ends), nv, a.ft, a.xipos, a.subtree_com, a.cdof, a.qfrc]
-    return [Launch(kernel, (-(-worlds // warps), len(parts)), args, tiled=True, block_dim=32 * warps)]
+    return [Launch(kernel, -(-worlds // warps), args, tiled=True, block_dim=32 * warps, shared_bytes=4 * warps * nv)]

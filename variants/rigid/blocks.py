@@ -4,13 +4,16 @@ Kernels that use these stride over their work by the block's size, so they are r
 block is one thread.
 """
 
+from pathlib import Path
 from typing import Any
 
 import warp as wp
 
-from lab import Arguments, Launch, Unsupported
+from lab import Arguments, CudaKernel, Launch, Unsupported
 
 MOST_SHARED_WORDS = 99 * 256  # What every GPU since Ampere gives a block.
+# For kernels with a warp per world. Blocks of one warp start too slowly, and fill only half of a multiprocessor.
+WORLDS_PER_BLOCK = 4
 
 _WORDS = f"""
 #ifdef __CUDA_ARCH__
@@ -94,3 +97,9 @@ def block_per_world(
             f"This model needs {words // 256} KiB of shared memory, and a block has {MOST_SHARED_WORDS // 256}."
         )
     return Launch(kernel, worlds, args, tiled=True, block_dim=lanes_of(a), shared_bytes=4 * words, name=name)
+
+
+def sized_kernel(source: Path, name: str, constants: dict[str, int]) -> CudaKernel:
+    """CUDA C++ that is compiled for one model's sizes."""
+    options = [f"-D{key}={value}" for key, value in constants.items()]
+    return CudaKernel(source, name, options=options)
