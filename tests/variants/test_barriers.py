@@ -17,6 +17,7 @@ from tests.support import ROOT, load
 PLANS = [
     ("apply_ft", "subtree", {}),
     ("jtdaj", "staged", {}),
+    ("jtdaj", "patches", {"model": "humanoid"}),
     ("solver_init", "fused", {"block_dim": 64}),
     ("solver_init", "fused_warp", {}),
     ("solver", "decomposed_full", {"block_dim": 64}),
@@ -51,7 +52,9 @@ def raced_lines(loaded, binaries, idle):
 
 @pytest.mark.parametrize(("name", "variant", "options"), PLANS)
 def test_deleting_a_barrier_is_caught_at_its_line(name, variant, options):
-    loaded, _ = load(catalog.family_in(name, name), variant, "ptx", worlds=4, model="three_humanoids", **options)
+    loaded, _ = load(
+        catalog.family_in(name, name), variant, "ptx", **({"worlds": 4, "model": "three_humanoids"} | options)
+    )
     binaries, escaped, deleted = loaded.program.binaries, [], 0
     assert not raced_lines(loaded, binaries, False) and not raced_lines(loaded, binaries, True)
     for key, binary in binaries.items():

@@ -1,110 +1,104 @@
-// A warp per world builds the lower triangle in shared memory, and writes it once, 16 bytes to a lane.
-// Groups are taken one after another, so no two lanes ever add to one entry at once.
-constexpr unsigned ALL = 0xffffffff;
-constexpr int QUADRATIC = 1;
-constexpr unsigned ROW_QUADS = (NV + 3) / 4;
+// A team of warps adds a world's groups to its triangle in shared memory. Each warp owns a band of the rows of H and
+// takes the groups that reach it one after another, so no two lanes ever add to one entry at once.
+#include "triangle.h"
 
-// The quads before row i, with every row padded to whole quads.
-__device__ constexpr unsigned quads_before(unsigned i) { return (i / 4 + 1) * (2 * (i / 4) + i % 4); }
-constexpr unsigned QUADS = quads_before(NV);
+constexpr unsigned BAND = (NV + TEAM - 1) / TEAM;
 
-// A column of four rows of a group: its entries, those times D, and its offsets in bytes as a row and a column of H.
-struct Column {
-    float4 plain, weighted;
-    unsigned as_row, as_column;
-};
+// Up to four rows of a group, with `count` columns, from entry `start` of J on. A row of weight zero is not read.
+struct Rows {
+    float weight[4];
+    unsigned start, count;
 
-struct Stage {
-    float4 triangle[QUADS];
-    Column columns[NV];
-    float weights[NJMAX];
-};
-static_assert(sizeof(Stage) <= STAGE_BYTES);
-
-// The largest i with i (i + 1) / 2 <= n. The root stays well clear of whole numbers for any NV that fits.
-__device__ unsigned triangular_root(unsigned n)
-{
-    float root;
-    asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(2.0f * n + 1));
-    return root - 0.5f;
-}
-
-__device__ void add_rows(Stage& stage, const int* colind, const float* J, unsigned count, const float* D, int rows)
-{
-    const unsigned lane = threadIdx.x;
-    const float4 d = {D[0], rows > 1 ? D[1] : 0, rows > 2 ? D[2] : 0, rows > 3 ? D[3] : 0};
-#pragma unroll 1
-    for (unsigned c = lane; c < count; c += 32) {
-        const float4 v = {d.x ? J[c] : 0, d.y ? J[c + count] : 0, d.z ? J[c + 2 * count] : 0, d.w ? J[c + 3 * count] : 0};
-        const unsigned dof = colind[c];
-        stage.columns[c] = {v, {d.x * v.x, d.y * v.y, d.z * v.z, d.w * v.w}, 16 * quads_before(dof), 4 * dof};
+    __device__ Rows of_lane(int lane) const
+    {
+        const auto take = [=](auto value) { return __shfl_sync(ALL, value, lane); };
+        return {{take(weight[0]), take(weight[1]), take(weight[2]), take(weight[3])}, take(start), take(count)};
     }
-    __syncwarp();
+    __device__ float entry(const float* J, unsigned row, unsigned column) const
+    {
+        return weight[row] ? J[start + row * count + column] : 0;
+    }
+};
+
+// For small numbers. The half keeps the product clear of whole numbers.
+__device__ unsigned quotient(unsigned n, unsigned by) { return __fdividef(n + 0.5f, by); }
+
+// A lane keeps one column in registers, and pairs it with those that follow it, round the end, for half a turn. That
+// meets each pair once. Where the columns are few, several lanes share one and take turns.
+__device__ void add_rows(
+    Triangle& triangle, const Rows& rows, const int* colind, const float* J, const int* row_at, unsigned band)
+{
+    const unsigned count = rows.count, pairs = count * (count + 1) / 2, sharing = max(quotient(32, count), 1u);
 #pragma unroll 1
-    for (unsigned pair = lane; pair < count * (count + 1) / 2; pair += 32) {
-        const unsigned i = triangular_root(pair);
-        const Column &p = stage.columns[i], &q = stage.columns[pair - i * (i + 1) / 2];
-        const float4 a = p.weighted, b = q.plain;
-        *(float*)((char*)stage.triangle + p.as_row + q.as_column) += a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+    for (unsigned slot = threadIdx.x % 32; slot < sharing * count; slot += 32) {
+        const unsigned turn = quotient(slot, count), own = slot - turn * count, dof = colind[rows.start + own];
+        float weighted[4];
+        for (int k = 0; k < 4; k++) weighted[k] = rows.weight[k] * rows.entry(J, k, own);
+#pragma unroll 1
+        for (unsigned apart = turn; apart * count + own < pairs; apart += sharing) {
+            const unsigned other = own + apart < count ? own + apart : own + apart - count;
+            const unsigned other_dof = colind[rows.start + other], i = min(dof, other_dof), j = max(dof, other_dof);
+            float sum = 0;
+            for (int k = 0; k < 4; k++) sum += weighted[k] * rows.entry(J, k, other);
+            if (TEAM == 1 || i - band < BAND) triangle.word(row_at[i] + j) += sum;
+        }
     }
     __syncwarp();
 }
 
-extern "C" __global__ void __launch_bounds__(32) stage_triangle(
-    const unsigned short* __restrict__ mass_at, const int* __restrict__ done, const int* __restrict__ nefc,
-    const int* __restrict__ ngroup, const int* __restrict__ group_start, const int* __restrict__ rownnz,
-    const int* __restrict__ rowadr, const int* __restrict__ colind, const float* __restrict__ J,
-    const float* __restrict__ D, const int* __restrict__ state, const float* __restrict__ M, unsigned nnz,
+// Each lane brings the rows of one group, or none.
+__device__ void add_groups(
+    Triangle& triangle, const Rows& rows, const int* colind, const float* J, const int* row_at, unsigned band)
+{
+    const bool has_several = rows.weight[1] || rows.weight[2] || rows.weight[3];
+    bool waits = rows.count && (rows.weight[0] || has_several);
+    const unsigned dof = waits ? colind[rows.start] : 0;
+    if (TEAM > 1 && waits) waits = dof < band + BAND && colind[rows.start + rows.count - 1] >= band;
+
+    // Limits and friction add to one diagonal entry each. The first on each dof go together.
+    const bool is_single = waits && rows.count == 1 && !has_several;
+    const unsigned rivals = __match_any_sync(ALL, is_single ? dof : NV);
+    if (is_single && __ffs(rivals) - 1 == threadIdx.x % 32) {
+        triangle.word(row_at[dof] + dof) += rows.weight[0] * J[rows.start] * J[rows.start];
+        waits = false;
+    }
+    __syncwarp();
+    for (unsigned left = __ballot_sync(ALL, waits); left; left &= left - 1)
+        add_rows(triangle, rows.of_lane(__ffs(left) - 1), colind, J, row_at, band);
+}
+
+extern "C" __global__ void __launch_bounds__(WORLDS * THREADS) stage_triangle(
+    const int* __restrict__ done, const int* __restrict__ nefc, const int* __restrict__ ngroup,
+    const int* __restrict__ group_start, const int* __restrict__ rownnz, const int* __restrict__ rowadr,
+    const int* __restrict__ colind, const float* __restrict__ J, const float* __restrict__ D,
+    const int* __restrict__ state, const int* __restrict__ row_at, unsigned nnz, unsigned worlds,
+    const float* __restrict__ M, const ushort4* __restrict__ mass_at, const ushort4* __restrict__ quad_at,
     float4* __restrict__ H)
 {
-    extern __shared__ float4 memory[];
-    Stage& stage = *(Stage*)memory;
-    const unsigned world = blockIdx.x, lane = threadIdx.x, row0 = world * NJMAX;
-    if (done && done[world]) return;
-    const int rows = nefc[world], groups = ngroup[world];
+    extern __shared__ Triangle triangles[];
+    Triangle& triangle = triangles[threadIdx.x / THREADS];
+    const unsigned world = blockIdx.x * WORLDS + threadIdx.x / THREADS, thread = threadIdx.x % THREADS;
+    if (world >= worlds || (done && done[world])) return;
+    const unsigned row_count = nefc[world], groups = ngroup[world], row0 = world * NJMAX;
+    triangle.start_from(M + world * NM, mass_at, thread);
 
-#pragma unroll
-    for (unsigned n = 0; n < QUADS; n += 32)
-        if (n + 32 <= QUADS || n + lane < QUADS) stage.triangle[n + lane] = {};
-#pragma unroll 1
-    for (int row = lane; row < rows; row += 32) stage.weights[row] = state[row0 + row] == QUADRATIC ? D[row0 + row] : 0;
-    __syncwarp();
-    M += world * NM + lane, mass_at += lane;
-#pragma unroll
-    for (unsigned n = 0; n < NM; n += 32)
-        if (n + 32 <= NM || n + lane < NM) ((float*)stage.triangle)[mass_at[n]] = M[n];
-
-    for (int base = 0; base < groups; base += 32) {
-        // A lane per group finds out whether it has an active row, and only those that do are visited.
-        const int group = base + lane;
-        int first = 0, end = 0, count = 0, start = 0;
-        bool active = false;
+    for (unsigned base = 0; base < groups; base += 32) {
+        const unsigned group = base + thread % 32;
+        unsigned row = 0, end = 0;
+        Rows rows = {};
         if (group < groups) {
-            first = group_start[row0 + group];
-            end = group + 1 < groups ? group_start[row0 + group + 1] : rows;
-#pragma unroll 1
-            for (int row = first; row < end; row++) active |= stage.weights[row] != 0;
+            row = row0 + group_start[row0 + group];
+            end = row0 + (group + 1 < groups ? group_start[row0 + group + 1] : row_count);
+            rows.start = world * nnz + rowadr[row], rows.count = rownnz[row];
         }
-        if (active) count = rownnz[row0 + first], start = rowadr[row0 + first];
-        for (unsigned left = __ballot_sync(ALL, active); left; left &= left - 1) {
-            const int source = __ffs(left) - 1, stop = __shfl_sync(ALL, end, source);
-            const unsigned columns = __shfl_sync(ALL, count, source);
-            unsigned at = world * nnz + __shfl_sync(ALL, start, source);
-#pragma unroll 1
-            for (int row = __shfl_sync(ALL, first, source); row < stop; row += 4, at += 4 * columns)
-                add_rows(stage, colind + at, J + at, columns, stage.weights + row, stop - row);
+        for (; __any_sync(ALL, row < end); row += 4, rows.start += 4 * rows.count) {
+            for (int k = 0; k < 4; k++) {
+                const float weight = row + k < end ? D[row + k] : 0;
+                rows.weight[k] = row + k < end && state[row + k] == QUADRATIC ? weight : 0;
+            }
+            add_groups(triangle, rows, colind, J, row_at, thread / 32 * BAND);
         }
     }
-    __syncwarp();
-
-    // Rows 4 b to 4 b + 3 have b + 1 quads each, and 2 b (b + 1) quads lie before them.
-    H += (size_t)world * (NV * ROW_QUADS);
-#pragma unroll 4
-    for (unsigned n = 0; n < QUADS; n += 32) {
-        const unsigned quad = n + lane;
-        if (quad >= QUADS) break;
-        const unsigned band = triangular_root(quad / 4), within = quad - 2 * band * (band + 1), width = band + 1;
-        const unsigned row = (within >= width) + (within >= 2 * width) + (within >= 3 * width);
-        H[(4 * band + row) * ROW_QUADS + within - row * width] = stage.triangle[quad];
-    }
+    if (TEAM > 1) __syncthreads();
+    triangle.write_to(H + (size_t)world * (PITCH * PITCH / 4), quad_at, thread);
 }

@@ -1,11 +1,15 @@
 """Constraint rows as kernels see them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import warp as wp
 
 from lab import Arguments, Buffer
+from variants.rigid.constraints import dense_J
+
+MOST_DENSE_DOFS = 32  # Up to here, MuJoCo Warp keeps J dense.
 
 
 @wp.struct
@@ -49,3 +53,9 @@ def group_end(rows: Rows, world: int, group: int) -> int:
 
 def rows_of(a: Arguments, arrange: Callable[[Buffer], Buffer] = lambda buffer: buffer) -> dict[str, Any]:
     return {name: arrange(getattr(a, name)) for name in Rows.vars if name != "done"}  # type: ignore[attr-defined]
+
+
+def padded_dense_J(a: Arguments) -> Buffer:
+    """J as MuJoCo Warp keeps it for small models."""
+    convert = functools.partial(dense_J, nv=-(-len(a.M_rowadr) // 4) * 4)
+    return a.layout("dense J, with rows padded to 16 bytes", convert, a.nefc, a.rownnz, a.rowadr, a.colind, a.J)
