@@ -119,6 +119,11 @@ def test_singular_tracks_leave_their_neighbours_bits_alone(variant):
     assert before.tobytes() == after.tobytes()
 
 
+@pytest.mark.parametrize("block_dim", [1, 48, 128])
+def test_short_warps_write_their_results_together(block_dim):
+    assert checked(family, "whole_sectors", "ptx", block_dim, tracks=141).complaint == ""
+
+
 def test_the_duplication_survives_compilation_and_costs_only_on_mixed_shapes():
     def measured(variant, mix):
         loaded, case = load(family, variant, "ptx", tracks=256, mix=mix)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ import warp as wp
 
 from lab import Arguments, Buffer, Launch, Step
 from variants.transport.problem import family
+
+_BLOCK_DIM = 128
+_RESULT_BYTES = 6 * 6 * 4
 
 
 @wp.struct
@@ -70,7 +74,8 @@ def engine_launch(a: Arguments, engine: str, order: Buffer | None = None, track_
     ends = {end: {part: field(f"{end}_{part}") for part in Surfaces.vars} for end in ("dep", "dst")}  # type: ignore[attr-defined]
     tracks = ends | {name: field(name) for name in Tracks.vars if name not in ends}  # type: ignore[attr-defined]
     name = f"{engine}_track_last" if track_last else engine
-    return Launch(_kernel(engine, track_last), len(a.dqopds), [tracks, order], block_dim=a.block_dim or 128, name=name)
+    block_dim = a.block_dim or _BLOCK_DIM
+    return Launch(_kernel(engine, track_last), len(a.dqopds), [tracks, order], block_dim=block_dim, name=name)
 
 
 @family.variant(baseline=True, deterministic=True)
@@ -92,3 +97,10 @@ def structured(a: Arguments) -> list[Step]:
 def coalesced(a: Arguments) -> list[Step]:
     """`structured`, with the track index last in memory."""
     return [engine_launch(a, "structured", track_last=True)]
+
+
+@family.variant(deterministic=True)
+def whole_sectors(a: Arguments) -> list[Step]:
+    """`structured` on the same arrays, with wide loads, and each warp's results written as one run."""
+    launch = engine_launch(a, "whole_sectors")
+    return [replace(launch, shared_bytes=_RESULT_BYTES * (a.block_dim or _BLOCK_DIM))]

@@ -56,11 +56,12 @@ template <bool TrackLast> struct Track {
     Field<TrackLast, 8> free;
     Field<TrackLast, 3> bending;
     Field<TrackLast, 1> loss;
+    unsigned count;  // Of the tracks in the batch.
 
     template <class Arrays> TRANSPORT_FN Track(const Arrays& a, unsigned i)
         : departure(a.dep, i), destination(a.dst, i), bound(a.bound_in, i), covariance(a.cov_in, i),
           jacobian_out(a.full_jacobian, i), covariance_out(a.cov_out, i), transport(a.transport_jacobian, i),
-          free(a.free_dst, i), bending(a.dtds, i), loss(a.dqopds, i) {}
+          free(a.free_dst, i), bending(a.dtds, i), loss(a.dqopds, i), count(a.dqopds.shape[0]) {}
 };
 
 }  // namespace transport
