@@ -1,9 +1,10 @@
-"""`run` and `check` for Python. The commands of the same names call them."""
+"""`run`, `tune` and `check` for Python. The commands of the same names call them."""
 
+import contextlib
 import os
 import shlex
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,10 +14,12 @@ from lab.model.family import Family
 
 if TYPE_CHECKING:  # The runner is imported on first use, so that a family file's `import lab` stays light.
     from lab.runner.session import Listener
+    from lab.runner.store import Store
     from lab.runner.targets import Selection
 
 PathText = str | os.PathLike[str]
 TIMEOUT = 300.0
+BUDGET = 32
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ def run(
     resume: bool = False,
     timeout: float = TIMEOUT,
     arch: int | None = None,
+    cluster: str | None = None,
     _listener: "Listener | None" = None,
 ) -> Outcome:
     """Check and measure the variants of `targets`: built-in experiments, files, or `Family` objects.
@@ -51,19 +55,60 @@ def run(
     from lab.formats.table import rows_of
     from lab.runner import sweep
     from lab.runner.session import Listener
+
+    selection = _selection(variants, axes, inputs)
+    request = sweep.Request(targets, selection, _names(devices), timeout, arch, cluster=cluster)
+    with _reported(out, resume) as store:
+        sweep.run(request, shlex.join(["kernel-lab", *request.words()]), store, _listener or Listener())
+    cases = store.asked_for()
+    return Outcome(rows_of(cases), _passed([case.status for case in cases]))
+
+
+def tune(
+    *targets: PathText | Family,
+    budget: int | str = BUDGET,
+    seed: int = 0,
+    devices: Sequence[str] = (),
+    variants: Sequence[str] = (),
+    axes: Mapping[str, Any] | None = None,
+    inputs: PathText | None = None,
+    out: PathText | None = None,
+    resume: bool = False,
+    timeout: float = TIMEOUT,
+    arch: int | None = None,
+    cluster: str | None = None,
+    _listener: "Listener | None" = None,
+) -> Outcome:
+    """Search the `space` of each variant of `targets`. It has `passed` if every search has a winner.
+
+    `budget` is a number of evaluations for each search, or a time for all, such as "90s". The rest is as for `run`.
+    """
+    from lab.formats.table import rows_of
+    from lab.runner.bench import Request
+    from lab.runner.session import Listener
+    from lab.runner.tuning import tuner
+    from lab.runner.tuning.budget import Budget
+
+    request = Request(targets, _selection(variants, axes, inputs), _names(devices), timeout, arch, cluster=cluster)
+    command = shlex.join(["kernel-lab", *request.words("tune"), f"--budget={budget}", f"--seed={seed}"])
+    with _reported(out, resume) as store:
+        searches = tuner.tune(request, Budget.parse(budget), seed, command, store, _listener or Listener())
+    return Outcome(rows_of(store.asked_for()), all(search.winner is not None for search in searches))
+
+
+@contextlib.contextmanager
+def _reported(out: PathText | None, resume: bool) -> "Iterator[Store]":
+    """A store whose report is written, however the work ends."""
     from lab.runner.store import Store
 
-    request = sweep.Request(targets, _selection(variants, axes, inputs), _names(devices), timeout, arch)
     with Store(None if out is None else Path(out), resume) as store:
         try:
-            sweep.run(request, shlex.join(["kernel-lab", *request.words()]), store, _listener or Listener())
+            yield store
         finally:
             if store.folder and store.expected and store.rows:
                 from lab.report.write import write_report
 
                 write_report(store.results, store.folder)
-    cases = store.asked_for()
-    return Outcome(rows_of(cases), _passed([case.status for case in cases]))
 
 
 def check(

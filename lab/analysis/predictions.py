@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lab.analysis.searches import searched_in
 from lab.analysis.sheet import Sheet, everywhere, sheets_of
 from lab.model.results import Case, Results, Speedup
 from lab.predict.plans import judged
@@ -20,6 +21,11 @@ def settle(results: Results) -> None:
             for _, row in sheet.grid:
                 for case in row.values():
                     _rate(case, row.get(sheet.baseline))
+    for searched in (each for each in searched_in(results) if each.kind.predicts):
+        for key in searched.trials.keys() & searched.faults.keys():
+            _withhold(searched.trials[key], searched.faults[key])
+        for case in searched.trials.values():
+            _rate(case, searched.default)
 
 
 def _withhold(case: Case, fault: Case) -> None:

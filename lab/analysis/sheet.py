@@ -130,10 +130,10 @@ class Sheet:
 
 
 def sheets_of(results: Results, experiment: Experiment) -> list[Sheet]:
-    """One for each device, the best evidence first."""
+    """One for each device, the best evidence first. The rows of `tune` are on none."""
     cases: dict[str, list[Case]] = {}
     for case in results.cases:
-        if case.experiment == experiment.name:
+        if case.experiment == experiment.name and not case.stage:
             cases.setdefault(case.device, []).append(case)
     sheets = [Sheet(experiment, device, results.devices[device], own) for device, own in cases.items()]
     return sorted(sheets, key=lambda sheet: sheet.kind.rank)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from lab.commands import capture, check, compare, extract, listing, pack, profile, report, review, run
+from lab.commands import capture, check, compare, extract, listing, pack, profile, report, review, run, tune
 from lab.errors import UsageError, explain
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(listing.list_)
-for command in (run.run, check.check, report.report, compare.compare, profile.profile, pack.pack):
+for command in (run.run, tune.tune, check.check, report.report, compare.compare, profile.profile, pack.pack):
     app.command()(command)
 app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
 app.command()(extract.extract)

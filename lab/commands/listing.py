@@ -39,6 +39,7 @@ def _usable() -> Table:
 
 
 def _contents(targets: list[str]) -> Table:
+    from lab.model.space import setting_text
     from lab.runner.session import executor_for, studies_of
     from lab.runner.targets import Selection
 
@@ -47,5 +48,7 @@ def _contents(targets: list[str]) -> Table:
     rows = []
     for study in studies:
         axes = ", ".join(f"{axis}={value}" for axis, value in study.defaults.items())
-        rows.append([study.experiment.name, study.family.name, ", ".join(study.family.variants), axes])
+        defaults = study.family.defaults
+        variants = [f"{v}({setting_text(defaults[v])})" if v in defaults else v for v in study.family.variants]
+        rows.append([study.experiment.name, study.family.name, ", ".join(variants), axes])
     return Table(["experiment", "family", "variants", "axes and their defaults"], rows)

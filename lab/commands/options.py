@@ -28,6 +28,9 @@ Arch = Annotated[
     int | None, Option(metavar="SM", help="The architecture that ptx executes. Default: the GPU's, or 90.")
 ]
 Timeout = Annotated[float, Option(metavar="SECONDS", min=0.001, help="For each case, compilation aside.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run the cases on the Dask cluster whose scheduler is there.")
+]
 Resume = Annotated[bool, Option("--resume", help="Go on with --out: redo only what is missing, failed or changed.")]
 
 

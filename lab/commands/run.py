@@ -1,5 +1,6 @@
 """`run`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ from typer import Option
 
 from lab import api
 from lab.commands import options
+from lab.errors import UsageError
 
 INTERRUPTED = 130
 
@@ -22,6 +24,7 @@ def run(
     timeout: options.Timeout = api.TIMEOUT,
     resume: options.Resume = False,
     arch: options.Arch = None,
+    cluster: options.Cluster = None,
     for_profile: Annotated[bool, Option("--for-profile", hidden=True)] = False,
 ) -> None:
     """Check, measure and report."""
@@ -38,22 +41,26 @@ def run(
     with options.folder_for(out, resume) as folder:
         status = run_aloud(
             targets or [], folder, devices=devices, variants=chosen, axes=axes, inputs=inputs, resume=resume,
-            timeout=timeout, arch=arch,
+            timeout=timeout, arch=arch, cluster=cluster,
         )  # fmt: skip
         summarise(folder)
     raise typer.Exit(status)
 
 
-def run_aloud(targets: list[str], folder: Path, **arguments: Any) -> int:
-    """Call `run` with its progress in the terminal. Returns the exit status."""
+def run_aloud(targets: list[str], folder: Path, work: Callable[..., api.Outcome] = api.run, **arguments: Any) -> int:
+    """Call `run`, or `tune`, with its progress in the terminal. Returns the exit status."""
     from lab.report.progress import Progress
 
     with Progress() as progress:
         try:
-            outcome = api.run(*targets, out=folder, _listener=progress, **arguments)
+            outcome = work(*targets, out=folder, _listener=progress, **arguments)
         except KeyboardInterrupt:
             progress.remark("Interrupted. --resume goes on from here.")
             return INTERRUPTED
+        except UsageError:
+            if (folder / "results.json").exists() and progress.statuses:
+                progress.remark(f"The rows so far are in {folder}.")
+            raise
     if all(row["status"] == "skipped" for row in outcome.rows):
         progress.remark("Nothing was checked: every case was skipped.")
     return 0 if outcome.passed else 1
@@ -66,8 +73,9 @@ def summarise(folder: Path) -> None:
 
     if (folder / "results.json").exists():
         console = terminal.make_console()
-        terminal.show(compose.summary(read_results(folder), terminal.fits_a_screen), console)
-        console.print(
-            f"\nWrote {folder / 'report.html'}, and beside it comment.md, report.md, results.csv and results.json.",
-            soft_wrap=True,
-        )
+        results = read_results(folder)
+        terminal.show(compose.summary(results, terminal.fits_a_screen), console)
+        files = "comment.md, report.md, results.csv and results.json"
+        if results.searches:
+            files = f"best.json, {files}"
+        console.print(f"\nWrote {folder / 'report.html'}, and beside it {files}.", soft_wrap=True)

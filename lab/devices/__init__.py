@@ -5,13 +5,15 @@ Such a module imports its heavy packages only when the device is opened.
 
 import functools
 import importlib
+import itertools
 import pkgutil
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lab.devices.base import Device, Kind
 from lab.errors import UsageError, unknown
 from lab.model.platform import Gpu
+from lab.support.mirror import here
 
 
 @functools.cache
@@ -32,11 +34,22 @@ def kind_of(label: str) -> Kind:
 
 def why_not(label: str) -> str | None:
     """What keeps a device from being used, with the remedy."""
-    return kind_of(label).why_not(label.partition(":")[2])
+    return kind_of(label).why_not(_choice(label))
 
 
-def choose(requested: Sequence[str]) -> list[str]:
-    """The devices asked for, all usable. By default the best timer, those that count, and with no GPU a model."""
+def _choice(label: str) -> str:
+    """What follows the colon, which may name one of the user's files."""
+    choice = label.partition(":")[2]
+    return choice and str(here(choice))
+
+
+def choose(
+    requested: Sequence[str], with_model: bool = True, why_not: Callable[[str], str | None] = why_not
+) -> list[str]:
+    """The devices asked for, all usable. By default the best timer, those that count, and with no GPU a model.
+
+    A command that has no use for a model goes without. `why_not` speaks for the machines that will do the work.
+    """
     labels = list(dict.fromkeys(map(_spelled_out, requested)))
     for label in labels:
         if ":" in label and not re.fullmatch(kind_of(label).choices, label.partition(":")[2]):
@@ -45,10 +58,10 @@ def choose(requested: Sequence[str]) -> list[str]:
             raise UsageError(f"Cannot use --device {label}. {reason}")
     if labels:
         return labels
-    usable = [kind for kind in kinds().values() if not why_not(kind.name)]
-    timing = [kind for kind in usable if kind.times][:1]
-    needs_model = not any(kind.on_gpu for kind in timing)
-    others = [kind for kind in usable if kind.counts or (kind.predicts and needs_model)]
+    timing = list(itertools.islice((kind for kind in kinds().values() if kind.times and not why_not(kind.name)), 1))
+    needs_model = with_model and not any(kind.on_gpu for kind in timing)
+    others = [kind for kind in kinds().values() if kind.counts or (kind.predicts and needs_model)]
+    others = [kind for kind in others if not why_not(_spelled_out(kind.name))]
     return [_spelled_out(kind.name) for kind in timing + others]
 
 
@@ -61,7 +74,7 @@ def _spelled_out(label: str) -> str:
     return name.lower() + colon + (choice if choice.lower().endswith(".toml") else choice.lower())
 
 
-def passed_over() -> dict[str, str]:
+def passed_over(why_not: Callable[[str], str | None] = why_not) -> dict[str, str]:
     """The GPUs that the default choice cannot use, each with the reason."""
     return {name: reason for name, kind in kinds().items() if kind.on_gpu and (reason := why_not(name))}
 
@@ -69,4 +82,4 @@ def passed_over() -> dict[str, str]:
 @functools.cache
 def device_named(label: str, gpu: Gpu) -> Device:
     """The device, opened once in each process. One that is not a GPU itself stands in for `gpu`."""
-    return kind_of(label).open(label.partition(":")[2], gpu)
+    return kind_of(label).open(_choice(label), gpu)

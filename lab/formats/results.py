@@ -1,4 +1,4 @@
-"""A result folder's `results.json`, and the journal of the rows that have arrived since it was last written."""
+"""A result folder's `results.json`, the journal of the rows that have arrived since, and `best.json`."""
 
 import contextlib
 from collections.abc import Iterable
@@ -8,11 +8,12 @@ import msgspec
 
 from lab.errors import UsageError
 from lab.formats.versions import refuse_newer
-from lab.model.results import FORMAT, Case, Results
+from lab.model.results import FORMAT, TUNED_FORMAT, Case, Results
 from lab.support.cache import write_atomically
 
 _RESULTS = "results.json"
 _JOURNAL = "journal.jsonl"
+_BEST_FORMAT = 1
 
 
 class _Entry(msgspec.Struct):
@@ -27,7 +28,7 @@ def read_results(folder: Path) -> Results:
     path = folder if folder.is_file() else folder / _RESULTS
     try:
         text = path.read_text(encoding="utf-8-sig")
-        refuse_newer(path, text, FORMAT)
+        refuse_newer(path, text, TUNED_FORMAT)
         results = msgspec.json.decode(text, type=Results)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Name a folder that `run` wrote.") from error
@@ -50,10 +51,29 @@ def _journal(folder: Path) -> list[Case]:
 def append_rows(folder: Path, cases: Iterable[Case]) -> None:
     """Keep rows at a cost that does not grow with the folder."""
     with (folder / _JOURNAL).open("ab") as journal:
-        journal.writelines(msgspec.json.encode(_Entry(FORMAT, case)) + b"\n" for case in cases)
+        entries = (_Entry(TUNED_FORMAT if case.stage else FORMAT, case) for case in cases)
+        journal.writelines(msgspec.json.encode(entry) + b"\n" for entry in entries)
 
 
 def write_results(folder: Path, results: Results) -> None:
     """Write everything, which makes the journal needless."""
+    results.format = TUNED_FORMAT if results.searches else FORMAT
     write_atomically(folder / _RESULTS, msgspec.json.encode(results))
     (folder / _JOURNAL).unlink(missing_ok=True)
+
+
+def write_best(folder: Path, results: Results) -> None:
+    """The winner of each search. The file is a list, so each entry carries the format."""
+    entries = [
+        {
+            "format": _BEST_FORMAT,
+            "experiment": search.experiment,
+            "variant": search.variant,
+            "device": search.device,
+            "point": search.axes,
+            "parameters": search.winner,
+        }
+        for search in results.searches
+        if search.winner is not None
+    ]
+    write_atomically(folder / "best.json", msgspec.json.format(msgspec.json.encode(entries)) + b"\n")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +21,10 @@ _TRAILING = (
 )
 RESERVED = {*_LEADING, *_TRAILING}
 # Families may have axes of these names, which then keep the column.
-_YIELDING = ("bank_conflicts", "predicted_us", "predicted_speedup", "predicted_verdict", "occupancy", "bound")
+_YIELDING = (
+    *("bank_conflicts", "predicted_us", "predicted_speedup", "predicted_verdict", "occupancy", "bound"),
+    *("parameters", "stage", "trial", "hardware"),
+)
 
 
 def rows_of(cases: Sequence[Case]) -> list[dict[str, Any]]:
@@ -46,6 +50,8 @@ def _row(case: Case) -> dict[str, Any]:
         row |= {"predicted_us": predicted.us, "occupancy": predicted.occupancy, "bound": predicted.bound}
         row["predicted_speedup"] = case.predicted_speedup and case.predicted_speedup.value
         row["predicted_verdict"] = case.predicted_verdict
+    row["parameters"] = json.dumps(case.parameters, ensure_ascii=False) if case.parameters else None
+    row |= {"stage": case.stage or None, "trial": case.trial, "hardware": case.hardware or None}
     return row | case.axes
 
 

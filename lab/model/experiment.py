@@ -118,7 +118,10 @@ def as_type_of(default: Value, value: Value) -> Value:
 
 
 class Description(Struct):
-    """What the parent process knows of a family. `added` are a user's variants of a built-in family."""
+    """What the parent process knows of a family. `added` are a user's variants of a built-in family.
+
+    `defaults` has the default setting of each variant that has a space.
+    """
 
     name: str
     axes: Point
@@ -127,6 +130,7 @@ class Description(Struct):
     builtin: bool = False
     added: list[str] = []
     sweep: Axes = {}
+    defaults: dict[str, dict[str, Any]] = {}
 
 
 def value_text(value: Value) -> str:

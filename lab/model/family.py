@@ -2,19 +2,20 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Concatenate, TypeVar, overload
 
 import numpy as np
 
 from lab.errors import UsageError
+from lab.model.space import Setting, Space, space_of
 
 if TYPE_CHECKING:
     from lab.model.plan import Arguments
     from lab.model.steps import Step
 
 Arrays = Mapping[str, Any]
-Planner = Callable[["Arguments"], Sequence["Step"]]
+Planner = Callable[Concatenate["Arguments", ...], Sequence["Step"]]
 P = TypeVar("P", bound=Planner)
 
 LAUNCH_AXES = {"block_dim": 256, "wave": 32}
@@ -45,11 +46,20 @@ class Batch:
 
 @dataclass(frozen=True)
 class Variant:
-    """A function that returns a plan, and whether it claims the same bits every time."""
+    """A function that returns a plan, and whether it claims the same bits every time.
+
+    It is called with the keywords in `setting`, which are from its `space`. Without them it has its defaults.
+    """
 
     name: str
     function: Planner
     deterministic: bool
+    space: Space | None = None
+    setting: Setting = field(default_factory=dict)
+
+    def at(self, setting: Setting) -> "Variant":
+        """The same variant with other parameters."""
+        return replace(self, setting=setting)
 
 
 @dataclass
@@ -85,19 +95,39 @@ class Family:
 
     @overload
     def variant(
-        self, /, *, name: str | None = None, baseline: bool = False, deterministic: bool = False
+        self,
+        /,
+        *,
+        name: str | None = None,
+        baseline: bool = False,
+        deterministic: bool = False,
+        space: Mapping[str, Sequence[Any]] | None = None,
+        where: Callable[..., Any] | None = None,
     ) -> Callable[[P], P]: ...
 
     def variant(
-        self, function: Any = None, /, *, name: str | None = None, baseline: bool = False, deterministic: bool = False
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str | None = None,
+        baseline: bool = False,
+        deterministic: bool = False,
+        space: Mapping[str, Sequence[Any]] | None = None,
+        where: Callable[..., Any] | None = None,
     ) -> Any:
-        """Register a function that returns a plan. `deterministic=True` is a claim, which the lab tests."""
+        """Register a function that returns a plan. `deterministic=True` is a claim, which the lab tests.
+
+        `space` lists values for the function's keyword parameters, for `tune` and `check`. `where` receives those
+        that it names, and says whether they go together.
+        """
 
         def register(planner: P) -> P:
             label = name or planner.__name__
             if label in self._variants:
                 raise UsageError(f"Family '{self.name}' already has a variant '{label}'. Give this one another name.")
-            self._variants[label] = Variant(label, planner, deterministic)
+            tunable = None if space is None and where is None else space_of(label, planner, space, where)
+            self._variants[label] = Variant(label, planner, deterministic, tunable)
             if baseline:
                 self._baseline = label
             return planner

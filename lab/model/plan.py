@@ -172,7 +172,7 @@ class Arguments:
 def make_plan(variant: Variant, problem: Problem, platform: Platform, block_dim: int | None) -> Plan:
     """Call a variant."""
     plan = Plan(platform, block_dim, Path(inspect.getfile(variant.function)))
-    steps = variant.function(Arguments(problem, plan))
+    steps = variant.function(Arguments(problem, plan), **variant.setting)
     if not isinstance(steps, list | tuple):
         raise Fault(f"Variant '{variant.name}' returned {type(steps).__name__}. It must return a list of steps.")
     if not plan.outputs:

@@ -10,12 +10,15 @@ from lab.model.experiment import Experiment, Point
 from lab.model.hazards import Hazard
 from lab.model.predictions import Prediction
 from lab.model.program import Figures
+from lab.model.space import Setting, setting_key
 from lab.support.cache import digest
 
 FORMAT = 1
+TUNED_FORMAT = 2  # Has searches, whose rows a reader of format 1 would take for one case. Only `tune` writes it.
 
 Status = Literal["ok", "wrong", "failed", "skipped"]
 Sampling = Literal["", "hazards", "outputs"]
+Stage = Literal["", "search", "check", "final"]
 Verdict = Literal["baseline", "faster", "slower", "equivalent", "inconclusive"]
 
 
@@ -63,6 +66,7 @@ class Case(Struct, omit_defaults=True):
     Of the hashes, `code` covers the kernels, `plan` also their launches and inputs, and `key` all that matters.
     `doubt` says why passing the check proves little here, and `remarks` what was waived and why the bits vary.
     Both are also part of `reason`. `sampled` says what was checked only in some blocks: hazards, or outputs too.
+    A row of `tune` has a `stage`, and in a search its number, `trial`. One from a cluster names its `hardware`.
     """
 
     experiment: str
@@ -100,6 +104,10 @@ class Case(Struct, omit_defaults=True):
     remarks: list[str] = []
     sources: dict[str, int] = {}
     capture: Capture | None = None
+    parameters: Setting = {}
+    stage: Stage = ""
+    trial: int | None = None
+    hardware: str = ""
 
     def remark(self, text: str) -> None:
         """Add a sentence to the reason."""
@@ -111,7 +119,9 @@ class Case(Struct, omit_defaults=True):
 
     @property
     def identity(self) -> tuple[str, str, str, str]:
-        return self.experiment, self.variant, self.device, repr(sorted(self.axes.items()))
+        """Outside `tune`, a variant with new defaults is still the same case."""
+        setting = f" {self.stage} {setting_key(self.parameters)}" if self.stage else ""
+        return self.experiment, self.variant, self.device, repr(sorted(self.axes.items())) + setting
 
     @property
     def kind(self) -> str:
@@ -156,6 +166,30 @@ class Hardware(Struct, omit_defaults=True):
         return digest(self.name, self.details)
 
 
+class Search(Struct, omit_defaults=True):
+    """One variant's space, searched at one point on one device. Its trials are among the cases.
+
+    `size` is how many of the `combinations` are allowed, if they were counted. A search that `is_guide` only gives
+    predictions to those that are `guided_by` its device. It has no `winner`, nor has one that did not finish.
+    """
+
+    experiment: str
+    variant: str
+    device: str
+    axes: Point
+    default: Setting
+    combinations: int
+    size: int | None
+    seed: int
+    is_guide: bool = False
+    guided_by: str = ""
+    winner: Setting | None = None
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        return self.experiment, self.variant, self.device, repr(sorted(self.axes.items()))
+
+
 class Results(Struct):
     """All of `results.json`. A run that was stopped is not `complete`."""
 
@@ -167,6 +201,7 @@ class Results(Struct):
     devices: dict[str, Hardware] = {}
     experiments: dict[str, Experiment] = {}
     cases: list[Case] = []
+    searches: list[Search] = []
 
 
 CODE_FIGURES = ("ptx_instructions", "sass_instructions", "registers", "spill_bytes")

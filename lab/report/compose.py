@@ -13,6 +13,7 @@ from lab.report.claims import goal_section, published_section
 from lab.report.document import Block, Bullets, Heading, Table, Text, markdown, section
 from lab.report.predictions import prediction_sections
 from lab.report.profiles import profile_sections
+from lab.report.tuning import tuning_evidence, tuning_summary
 from lab.report.words import at, listed, number
 from lab.report.worth import dispatch_sentence, worth_table
 
@@ -34,7 +35,7 @@ def summary(results: Results, fits: Callable[[Sequence[Block]], bool] = _fits_a_
     for sheets in _experiments(results):
         attempts = (answer(sheets, rows) for rows in range(MOST_ROWS, 1, -1))
         blocks += next((each for each in attempts if fits(each)), answer(sheets, 1))
-    return blocks + capture_summary(results, fits)
+    return blocks + tuning_summary(results, fits) + capture_summary(results, fits)
 
 
 def _place(sheet: Sheet) -> str:
@@ -65,7 +66,7 @@ def full(results: Results) -> list[Block]:
         lead = f"Mean / 95th percentile / most, over the batch, on {sheets[0].device}."
         blocks += section("Diagnostics", tables.diagnostic_table(sheets[0]), lead=lead)
         blocks += published_section(sheets) + goal_section(sheets) + section("Notes", _notes(sheets))
-    return blocks + capture_evidence(results) + _environment(results)
+    return blocks + tuning_evidence(results) + capture_evidence(results) + _environment(results)
 
 
 def _timing(sheet: Sheet) -> list[Block]:
@@ -146,6 +147,8 @@ def _environment(results: Results) -> list[Block]:
             facts += [f"{hardware.multiprocessors} SMs", f"copy bandwidth {number(hardware.copy_gb_per_s)} GB/s"]
             facts.append(f"empty launch {number(hardware.empty_launch_us)} µs")
         rows.append([label, ", ".join(facts)])
+        if places := sorted({case.hardware for case in results.cases if case.device == label and case.hardware}):
+            rows.append([f"{label}, in the cluster", "; ".join(places)])
     rows += [
         [name, value]
         for name, value in {**results.environment, "date": results.created, "command": results.command}.items()

@@ -59,6 +59,13 @@ class Table:
 
 
 @dataclass
+class Code:
+    """Python to paste. Its lines are kept as they are."""
+
+    text: str
+
+
+@dataclass
 class Picture:
     """A plot, and the name of its file."""
 
@@ -71,7 +78,7 @@ class Picture:
         return "data:image/png;base64," + base64.b64encode(self.png).decode()
 
 
-Block = Heading | Text | Bullets | Table | Picture
+Block = Heading | Text | Bullets | Table | Code | Picture
 
 
 def without_empty(blocks: Iterable[Block | None]) -> list[Block]:
@@ -100,6 +107,9 @@ def _markdown(block: Block) -> str:
             return f"**{_escaped(text)}**" if strong else _escaped(text)
         case Bullets(items):
             return "\n".join(f"- {_escaped(item)}" for item in items)
+        case Code(text):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            return f"{fence}python\n{text}\n{fence}"
         case Picture(file, caption):
             return f"![{_escaped(caption)}]({file})"
     rows = [block.header, *block.rows[:MOST_MARKDOWN_ROWS]]

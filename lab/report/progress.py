@@ -20,7 +20,8 @@ class Progress(Listener):
     def __init__(self) -> None:
         self.console = make_console()
         self.statuses: Counter[str] = Counter()
-        self.cases, self.told_at = 0, time.monotonic()
+        self.cases: int | None = 0
+        self.told_at = time.monotonic()
         self.bar = rich.progress.Progress(
             rich.progress.TextColumn("cases"),
             rich.progress.BarColumn(),
@@ -38,7 +39,7 @@ class Progress(Listener):
     def __exit__(self, *_: object) -> None:
         self.bar.stop()
 
-    def expect(self, cases: int) -> None:
+    def expect(self, cases: int | None) -> None:
         self.cases = cases
         self.bar.start()
         self.task = self.bar.add_task("", total=cases)
@@ -50,7 +51,8 @@ class Progress(Listener):
             self.console.print(case_line(case), soft_wrap=True)
         if not self.console.is_terminal and time.monotonic() > self.told_at + _QUIET_SECONDS:
             self.told_at = time.monotonic()
-            self.remark(f"{self.statuses.total()} of {self.cases} cases.")
+            total = f" of {self.cases}" if self.cases else ""
+            self.remark(f"{self.statuses.total()}{total} cases.")
 
     def tested(self, tested: Tested) -> None:
         self.statuses[tested.status] += 1

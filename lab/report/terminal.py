@@ -10,7 +10,7 @@ import rich.text
 from rich.console import Console
 
 from lab.model.results import Case
-from lab.report.document import Block, Bullets, Heading, Table, Text
+from lab.report.document import Block, Bullets, Code, Heading, Table, Text
 from lab.report.words import TONES, case_text
 
 _STYLES = {"good": "green", "bad": "bold red", None: ""}
@@ -79,6 +79,8 @@ def show(blocks: Sequence[Block], console: Console) -> None:
                 console.print(plain(text), style="bold" if strong else None)
             case Bullets(items):
                 console.print("\n".join(f"- {plain(item)}" for item in items))
+            case Code(text):
+                console.print(f"\n{plain(text)}\n", soft_wrap=True)
             case Table(ends_in_prose=True):
                 _show_rows_with_prose(block, console)
             case Table():

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from lab.model.experiment import point_text
 from lab.model.results import Case, Speedup
+from lab.model.space import setting_text
 
 TONES = dict.fromkeys(("ok", "faster", "met", "replace the baseline", "use it on the host"), "good")
 TONES |= dict.fromkeys(("wrong", "failed", "slower", "missed"), "bad")
@@ -70,7 +71,8 @@ def at(place: str) -> str:
 
 def case_text(case: Case) -> str:
     """A case's experiment, variant, device and point."""
-    return f"{case.experiment} {case.variant} on {case.device} ({point_text(case.axes)})".removesuffix(" ()")
+    variant = f"{case.variant}({setting_text(case.parameters)})" if case.stage else case.variant
+    return f"{case.experiment} {variant} on {case.device} ({point_text(case.axes)})".removesuffix(" ()")
 
 
 def clipped(text: str, most: int) -> str:

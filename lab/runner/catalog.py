@@ -17,6 +17,7 @@ from lab.model.experiment import Description
 from lab.model.family import Family, axes_of, baseline_of, sweep_of, variants_of
 from lab.support import witness
 from lab.support.cache import digest
+from lab.support.mirror import here
 from lab.support.revisions import in_revision
 
 _FAMILIES = in_revision(Path(__file__).parents[2] / "variants")
@@ -33,6 +34,11 @@ def builtin_experiments() -> dict[str, Path]:
 def builtin_families() -> list[str]:
     """Their names."""
     return sorted(path.parent.name for path in _FAMILIES.glob("*/problem.py"))
+
+
+def own_folders() -> list[Path]:
+    """Those of the lab and of its built-in families, which every machine of a cluster has installed."""
+    return [Path(__file__).parents[1], _FAMILIES]
 
 
 def builtin_variants(family: str) -> list[str]:
@@ -72,7 +78,7 @@ def _imported(origin: str) -> dict[str, Family]:
     try:
         with noting_questions(origin):
             builtin = origin in builtin_families()
-            module = importlib.import_module(f"{_FAMILIES.name}.{origin}") if builtin else _import_file(Path(origin))
+            module = importlib.import_module(f"{_FAMILIES.name}.{origin}") if builtin else _import_file(here(origin))
     except (Exception, SystemExit) as error:
         cause = explain(error)
         raise UsageError(cause if cause.startswith(origin) else f"Cannot load {origin}: {cause}") from error
@@ -93,7 +99,7 @@ class _BuiltIns(MetaPathFinder):
         if name != _FAMILIES.name:
             return None
         theirs = None if self.origin in builtin_families() else PathFinder.find_spec(name)
-        if theirs is None or theirs.origin == self.origin:
+        if theirs is None or theirs.origin == str(here(self.origin)):
             return PathFinder.find_spec(name, [str(_FAMILIES.parent)])
         theirs.submodule_search_locations = [*(theirs.submodule_search_locations or ()), str(_FAMILIES)]
         return theirs
@@ -115,7 +121,8 @@ def describe(origin: str) -> list[Description]:
         builtin, names = getattr(package, "family", None) is family, list(variants_of(family))
         added = [name for name in names if name not in builtin_variants(family.name)] if builtin else []
         axes, baseline = axes_of(family), baseline_of(family)
-        descriptions.append(Description(family.name, axes, names, baseline, builtin, added, sweep_of(family)))
+        defaults = {name: variant.space.default for name, variant in variants_of(family).items() if variant.space}
+        descriptions.append(Description(family.name, axes, names, baseline, builtin, added, sweep_of(family), defaults))
     return descriptions
 
 

@@ -18,6 +18,7 @@ from lab.model.experiment import Point, values_of
 from lab.model.family import Batch
 from lab.model.platform import Gpu
 from lab.model.results import Status
+from lab.model.space import setting_text
 from lab.runner import catalog, supply
 from lab.runner.session import Listener, Tested, executor_for, studies_of
 from lab.runner.targets import Selection, Study, Target
@@ -55,7 +56,7 @@ def check_targets(
     listener: Listener,
 ) -> list[Tested]:
     """Without named devices, each variant gets the best one that can run it."""
-    chosen = [label for label in choose(devices) if devices or not kind_of(label).predicts]
+    chosen = choose(devices, with_model=False)
     first, spare = (chosen, []) if devices else (chosen[:1], chosen[1:])
     outcomes: list[Tested] = []
     retries: list[_Question] = []
@@ -89,8 +90,8 @@ def check_targets(
             for device, variant in itertools.product(first, variants):
                 key = study.origin, study.family.name, variant, device
                 questions[key] = _Question(*key, examples, fixed, timeout, gpu, Path(tempfile.mkdtemp(dir=scratch)))
-        executor.run(map(job, questions.values()), width=2)
-        executor.run(map(job, retries), width=2)
+        executor.run(map(job, questions.values()), alone=False)
+        executor.run(map(job, retries), alone=False)
     return outcomes
 
 
@@ -134,6 +135,8 @@ def _ask(question: _Question, watch: Watch) -> Iterator[_Answer]:
     )
     if finding.example:
         _save(finding.example, question.folder)
+    else:  # The last draw is not to blame for whatever else is amiss.
+        (question.folder / "inputs.npz").unlink(missing_ok=True)
     passed = f"{finding.examples} examples. " if finding.status == "ok" else ""
     yield finding.status, f"{passed}{finding.reason}".strip(), finding.doubt
     if finding.taints:
@@ -141,7 +144,7 @@ def _ask(question: _Question, watch: Watch) -> Iterator[_Answer]:
 
 
 def _save(example: Any, folder: Path) -> None:
-    axes, made = example
+    axes, made, setting = example
     values = dict(made.shared if isinstance(made, Batch) else made)
     if isinstance(made, Batch):
         values |= {
@@ -150,6 +153,8 @@ def _save(example: Any, folder: Path) -> None:
     np.savez(stream := io.BytesIO(), **values)
     (folder / "inputs.npz").write_bytes(stream.getvalue())
     lines = [", ".join(f"{axis}={value}" for axis, value in axes.items())]
+    if setting:
+        lines.append(f"    with {setting_text(setting)}, which `run` uses once they are the variant's defaults")
     for name, value in values.items():
         array = np.asarray(value)
         shown = " ".join(np.array2string(array, threshold=24, precision=4, separator=", ").split())

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from lab.devices import device_named
 from lab.devices.base import Loaded
-from lab.errors import BadAnswer, Trouble, Unsupported, classified
+from lab.errors import BadAnswer, Trouble, Unsupported, UsageError, classified
 from lab.measure.check import Checked, check
 from lab.measure.doubts import doubt_of
 from lab.measure.judge import judged
@@ -29,6 +29,7 @@ from lab.runner.rows import BASELINE, add_times, new_row, save_code, source_arou
 from lab.runner.tasks import Task
 from lab.support.cache import cached, digest
 from lab.support.jobs import Retire
+from lab.support.mirror import here
 from lab.support.ranges import CAPTURE, MEASURE, annotate, safe_name
 from lab.support.watch import Watch
 
@@ -124,6 +125,10 @@ class _Evaluation:
         except Trouble as trouble:
             taints = trouble.status == "failed" and phase != "build" and self.task.kind.on_gpu
             raise _Settled(number, trouble.status, trouble.reason, taints) from trouble
+        except UsageError as error:  # Such as scratch that does not fit. A search goes on without that setting.
+            if self.task.is_default(number):
+                raise
+            raise _Settled(number, "failed", str(error)) from error
 
     def finish(self, number: int) -> Case:
         entry = self.entries.pop(number)
@@ -143,7 +148,7 @@ class _Evaluation:
             with self.acting_for(number, "check"):
                 problem = self._judged(number, problem)
         if folder := task.options.folder:
-            save_code(program, folder / "code" / safe_name(self.experiment.family))
+            save_code(program, here(folder) / "code" / safe_name(self.experiment.family))
         baseline = self.entries[BASELINE].program if BASELINE in self.entries else None
         case = new_row(task, number, problem, program, baseline)
         self.entries[number] = _Entry(case, problem, program, kept=self._kept(number, case))
@@ -159,8 +164,8 @@ class _Evaluation:
 
     def _judged(self, number: int, problem: Problem) -> Problem:
         task, judge = self.task, self.task.study.family.baseline
-        failed = [task.members[n].variant for n, status in self.statuses.items() if status == "failed"]
-        if problem.judged_by_baseline and judge in failed:
+        failed = [n for n, status in self.statuses.items() if status == "failed" and task.is_default(n)]
+        if problem.judged_by_baseline and any(task.members[n].variant == judge for n in failed):
             raise Unsupported(f"The baseline '{judge}' is the judge, and it failed.")
         return judged(supply.family_of(task), problem, task.members[number].variant, self.device, task.options.gpu)
 
@@ -229,6 +234,8 @@ class _Evaluation:
     def _ignored(self) -> dict[int, str]:
         """Members whose plans differ from ones already timed only in a launch axis that changes nothing here."""
         compare, entries = self.experiment.compare, self.entries
+        if self.task.members[BASELINE].stage:  # Every search needs times of its own.
+            return {}
         axes = next(iter(entries.values())).case.axes
         plans = [entry.program.key for entry in entries.values()]
         rest = {axis: value for axis, value in axes.items() if axis not in LAUNCH_AXES}

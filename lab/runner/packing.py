@@ -147,7 +147,7 @@ def write_pack(targets: Sequence[str], selection: Selection, gpu: Gpu, out: Path
                 for task in tasks_of(study, name, options):
                     handlers = functools.partial(receive, task, packed), functools.partial(blame, task, packed)
                     jobs.append(Job(_build, task, *handlers, study.scope))
-        workers.run(jobs, width=2)
+        workers.run(jobs, alone=False)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with zipfile.ZipFile(out, "x", zipfile.ZIP_DEFLATED) as archive:

@@ -1,6 +1,8 @@
 """Equivalence under Hypothesis: one variant against its family's answer, on drawn inputs, shrunk if it fails."""
 
 import contextlib
+import random
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -23,15 +25,19 @@ from lab.model.platform import Gpu
 from lab.model.problem import Problem, make_inputs, problem_from
 from lab.model.program import Program
 from lab.model.results import Status
+from lab.model.space import Setting, Space, setting_text
 
-Example = tuple[Point, Arrays | Batch]
+Example = tuple[Point, Arrays | Batch, Setting]
 _SHRINK_ATTEMPTS = 300
 _REPEATS = 16
+_MOST_SETTINGS = 500
+# What the simulated devices, ptxas and the driver say of a kernel that asks for more than the GPU has.
+_DOES_NOT_FIT = re.compile(r"cannot launch .*(need|at most \d+ threads)|uses too much|LAUNCH_OUT_OF_RESOURCES")
 
 
 @dataclass
 class Finding:
-    """`example` is the smallest that failed: the axes that were drawn, if any, and the inputs."""
+    """`example` is the smallest that failed: the axes that were drawn, the inputs, and any setting but the default."""
 
     status: Status = "ok"
     reason: str = ""
@@ -45,7 +51,16 @@ class _Counterexample(Exception):
     pass
 
 
-def examples_of(family: Family, fixed: Point) -> st.SearchStrategy[Example]:
+def _examples(family: Family, space: Space | None, fixed: Point) -> st.SearchStrategy[Example]:
+    """Hypothesis starts with the default setting, and shrinks towards it."""
+    inputs = _inputs(family, fixed)
+    if space is None:
+        return inputs.map(lambda drawn: (*drawn, {}))
+    others = [setting for setting in space.sample(_MOST_SETTINGS, random.Random(0)) if setting != space.default]
+    return st.builds(lambda setting, drawn: (*drawn, setting), st.sampled_from([{}, *others]), inputs)
+
+
+def _inputs(family: Family, fixed: Point) -> st.SearchStrategy[tuple[Point, Arrays | Batch]]:
     """The family's own strategy, or else a seed and each integer axis from 1 to its default."""
     axes = axes_of(family)
     if family.strategy is not None and not axes.keys() & fixed.keys():
@@ -58,7 +73,7 @@ def examples_of(family: Family, fixed: Point) -> st.SearchStrategy[Example]:
         for axis, value in axes.items()
     }
 
-    def made(axes: dict[str, Any], seed: int) -> Example:
+    def made(axes: dict[str, Any], seed: int) -> tuple[Point, Arrays | Batch]:
         return axes | {"seed": axes.get("seed", seed)}, make_inputs(family, axes, seed)
 
     return st.builds(made, st.fixed_dictionaries(drawn), st.integers(0, 2**32 - 1))
@@ -84,26 +99,30 @@ def check_variant(
     """Seeded, so that a failure comes back. `around` gives a context for each example."""
     finding, fixed, runner, on_gpu = Finding(), fixed or {}, device_named(device, gpu or Gpu()), kind_of(device).on_gpu
     block_dim, attempts, skips, doubts = int(fixed.get("block_dim", 0)) or None, 0, [], []
-    others = OtherInputs(
-        family,
-        runner,
-        build=lambda problem: build(variants_of(family)[variant], problem, runner.platform, block_dim),
-        judge=lambda problem: judged(family, problem, variant, runner, runner.platform.gpu),
-    )
+    planner = variants_of(family)[variant]
 
     def attempt(example: Example) -> tuple[Status, str]:
+        _, made, setting = example
+        others = OtherInputs(
+            family,
+            runner,
+            build=lambda problem: build(planner.at(setting), problem, runner.platform, block_dim),
+            judge=lambda problem: judged(family, problem, variant, runner, runner.platform.gpu),
+        )
         try:
             with classified():
-                problem = problem_from(family, example[1])
+                problem = problem_from(family, made)
                 with around(example):
-                    return judge(others.build(problem), others.judge(problem))
+                    return judge(others.build(problem), others.judge(problem), others)
         except Trouble as trouble:
+            if setting and _DOES_NOT_FIT.search(trouble.reason):
+                return "skipped", f"{setting_text(setting)} does not fit. {trouble.reason}"
             finding.taints |= on_gpu and trouble.status == "failed"
             return trouble.status, trouble.reason
         finally:
             runner.release()
 
-    def judge(program: Program, problem: Problem) -> tuple[Status, str]:
+    def judge(program: Program, problem: Problem, others: OtherInputs) -> tuple[Status, str]:
         loaded = runner.load(program)
         checked = check(loaded, problem)
         finding.taints |= checked.overran
@@ -120,7 +139,7 @@ def check_variant(
     @settings(
         max_examples=examples, derandomize=True, deadline=None, phases=phases, suppress_health_check=list(HealthCheck)
     )
-    @given(examples_of(family, fixed))
+    @given(_examples(family, planner.space, fixed))
     def holds(example: Example) -> None:
         nonlocal attempts
         attempts += finding.example is not None
@@ -142,6 +161,12 @@ def check_variant(
         raise UsageError(f"The strategy of family '{family.name}' gives no examples.") from error
     if finding.status == "ok" and not finding.examples:
         finding.status, finding.reason = "skipped", skips[0]
+    elif finding.status == "ok" and len(skips) > finding.examples:
+        finding.status = "failed"
+        finding.reason = (
+            f"{len(skips)} of {len(skips) + finding.examples} draws were skipped, so passing proves little. Narrow "
+            f"the draws with `where`, `strategy` or --set. The first: {skips[0]}"
+        )
     elif finding.status == "ok":
         remarks = [f"{len(skips)} more were skipped: {skips[0]}"] if skips else []
         if 2 * sum(map(bool, doubts)) > len(doubts):

@@ -12,7 +12,7 @@ from lab.model.program import Program
 from lab.model.results import Case, Speedup, Timing
 from lab.runner.tasks import Task
 from lab.support import witness
-from lab.support.cache import digest
+from lab.support.cache import digest, write_atomically
 from lab.support.ranges import safe_name
 
 BASELINE = 0
@@ -48,7 +48,7 @@ def save_code(program: Program, folder: Path) -> None:
         stem = f"{safe_name(binary.figures.name)}-{binary.figures.hash}"
         for suffix, text in (("ptx", without_lines(binary.ptx or "")), ("sass", binary.sass)):
             if text:
-                (folder / f"{stem}.{suffix}").write_text(text, encoding="utf-8")
+                write_atomically(folder / f"{stem}.{suffix}", text.encode())
 
 
 def source_around(places: Iterable[str]) -> dict[str, str]:

@@ -26,8 +26,8 @@ class Tested:
 class Listener:
     """Hears of a command's progress. This one says nothing."""
 
-    def expect(self, cases: int) -> None:
-        """So many rows will come."""
+    def expect(self, cases: int | None) -> None:
+        """So many rows will come, or as many as there is time for."""
 
     def row(self, case: Case) -> None:
         """A row of `run` is final."""
@@ -39,12 +39,12 @@ class Listener:
         """Something that the user should know."""
 
 
-def executor_for(targets: Sequence[Target], devices: Sequence[str] = ()) -> Executor:
+def executor_for(targets: Sequence[Target], devices: Sequence[str] = (), width: int = 2) -> Executor:
     """A `Family` object reaches a worker only by a fork, and CUDA does not survive one: on a GPU it runs in place."""
     given = [name for name in names_of(targets) if catalog.is_given(name)]
     if given and any(kind_of(label).on_gpu for label in devices):
         return InProcess()
-    return Workers(inherited=given)
+    return Workers(given, width)
 
 
 def studies_of(targets: Sequence[Target], selection: Selection, executor: Executor) -> list[Study]:

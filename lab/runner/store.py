@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from lab.errors import UsageError
-from lab.formats.results import append_rows, read_results, write_results
+from lab.formats.results import append_rows, read_results, write_best, write_results
 from lab.formats.table import csv_text
 from lab.model.results import Case, Results
 from lab.support.cache import write_atomically
@@ -113,4 +113,6 @@ class Store:
             if with_json:
                 write_results(self.folder, self.results)
             write_atomically(self.folder / "results.csv", csv_text(self.results.cases).encode())
+            if self.results.searches:
+                write_best(self.folder, self.results)
         self._next_save = start + _PATIENCE * (time.monotonic() - start)

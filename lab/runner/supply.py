@@ -6,7 +6,7 @@ from pathlib import Path
 from lab.devices import kinds
 from lab.errors import BadAnswer, UsageError
 from lab.formats.captured import captured_problem
-from lab.formats.packs import open_pack
+from lab.formats.packs import Pack, open_pack
 from lab.model.experiment import Value
 from lab.model.family import Family, axes_of, variants_of
 from lab.model.platform import Gpu
@@ -15,15 +15,20 @@ from lab.model.program import Program
 from lab.runner import catalog
 from lab.runner.tasks import Member, Task
 from lab.support import witness
+from lab.support.mirror import here
 
 
 def problem_of(task: Task, member: Member, seed: int = 0) -> Problem:
     """The member's inputs and answer."""
     study = task.study
     if study.packed:
-        return open_pack(study.origin).problem(study.experiment.name, _packed_for(task), member.variant, member.axes)
+        return _pack(task).problem(study.experiment.name, _packed_for(task), member.variant, member.axes)
     axes = {axis: member.axes.get(axis, default) for axis, default in study.family.axes.items()}
     return _problem(study.origin, study.family.name, task.options.inputs, tuple(axes.items()), seed)
+
+
+def _pack(task: Task) -> Pack:
+    return open_pack(str(here(task.study.origin)))
 
 
 def _packed_for(task: Task) -> str:
@@ -34,21 +39,23 @@ def _packed_for(task: Task) -> str:
 def _problem(origin: str, name: str, inputs: Path | None, axes: tuple[tuple[str, Value], ...], seed: int) -> Problem:
     family = catalog.family_in(origin, name)
     point = axes_of(family) | dict(axes)
-    for value in point.values():
-        if isinstance(value, str) and Path(value[:255]).is_file():
-            witness.note(value)
-    return captured_problem(family, point, inputs) if inputs else problem_at(family, point, seed)
+    for axis, value in point.items():
+        if isinstance(value, str) and here(value[:255]).is_file():
+            if Path(value).is_absolute():
+                point[axis] = str(here(value))
+            witness.note(here(value))
+    return captured_problem(family, point, here(inputs)) if inputs else problem_at(family, point, seed)
 
 
 def program_of(task: Task, member: Member, problem: Problem, gpu: Gpu) -> Program:
     """The member's plan for the kind of device that the task is sized for, compiled."""
     study = task.study
     if study.packed:
-        return open_pack(study.origin).program(study.experiment.name, _packed_for(task), member.variant, member.axes)
+        return _pack(task).program(study.experiment.name, _packed_for(task), member.variant, member.axes)
     from lab.build.lower import build  # Imports Warp, which a pack does without.
 
     block_dim = member.axes.get("block_dim")
-    variant = variants_of(family_of(task))[member.variant]
+    variant = variants_of(family_of(task))[member.variant].at(member.setting)
     return build(variant, problem, kinds()[task.sized_for].platform(gpu), int(block_dim) if block_dim else None)
 
 

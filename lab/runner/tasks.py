@@ -11,7 +11,8 @@ from lab.devices.base import Kind
 from lab.errors import UsageError
 from lab.model.experiment import Experiment, Point, values_of
 from lab.model.platform import Gpu
-from lab.model.results import Case, Status
+from lab.model.results import Case, Stage, Status
+from lab.model.space import Setting
 from lab.runner.targets import Study
 
 MOST_CASES = 100_000
@@ -19,10 +20,12 @@ MOST_CASES = 100_000
 
 @dataclass(frozen=True)
 class Member:
-    """A variant at a point."""
+    """A variant at a point. In `tune` it has a `stage`, and a `setting` in place of its defaults."""
 
     variant: str
     axes: Point
+    setting: Setting = field(default_factory=dict)
+    stage: Stage = ""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,14 @@ class Task:
     def case(self, number: int, status: Status, **details: Any) -> Case:
         """A new row for a member."""
         member, experiment = self.members[number], self.experiment
+        parameters = member.setting or self.study.family.defaults.get(member.variant, {})
+        details |= {"parameters": parameters, "stage": member.stage}
         return Case(experiment.name, experiment.family, member.variant, self.device, member.axes, status, **details)
+
+    def is_default(self, number: int) -> bool:
+        """Whether a member is its variant as `run` has it."""
+        member = self.members[number]
+        return not member.setting or member.setting == self.study.family.defaults[member.variant]
 
 
 def tasks_of(study: Study, device: str, options: Options, sized_for: str | None = None) -> list[Task]:

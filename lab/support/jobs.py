@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from lab.errors import UsageError, explain
 from lab.support import witness
-from lab.support.watch import Watch
+from lab.support.watch import NOBODY, Watch
 
 Work = Callable[[Any, Watch], Iterator[Any]]
 
@@ -24,6 +24,7 @@ class Job:
     `blame` gets the member and the cause when the worker dies. It must change `argument`, for the job starts again.
     Jobs share a process only if they have the same `scope`, because a process can import only one `helper.py`.
     Nor do jobs on different `side`s, because a user's code may remember whether it was shown a GPU.
+    Where machines differ, a job runs on one that has its `device`, and `place` then says which.
     """
 
     work: Work
@@ -32,6 +33,20 @@ class Job:
     blame: Callable[[int, str], None] | None = None
     scope: str = ""
     side: str = ""
+    device: str = ""
+    place: str = ""
+
+
+@dataclass(frozen=True)
+class Station:
+    """A device as one machine has it, or else the `refusal`. Times are comparable where `model` is equal.
+
+    An `instrument` does one job at a time, however many workers share it.
+    """
+
+    model: str = ""
+    instrument: str = ""
+    refusal: str = ""
 
 
 @dataclass(frozen=True)
@@ -59,7 +74,15 @@ class Retired:
     """The job raised `Retire`."""
 
 
-Message = Yielded | Finished | Refused | Retired
+@dataclass(frozen=True)
+class Died:
+    """The process crashed or was stopped, while it worked for this member of the job."""
+
+    member: int
+    cause: str
+
+
+Message = Yielded | Finished | Refused | Retired | Died
 
 
 def perform(work: Work, argument: Any, watch: Watch) -> Iterator[Message]:
@@ -89,18 +112,26 @@ class Executor(ABC):
     def __exit__(self, *_: object) -> None:
         return None
 
-    @abstractmethod
-    def run(self, jobs: Iterable[Job], width: int = 1) -> None:
-        """Carry out every job, at most `width` at a time."""
+    def capacity(self, device: str, alone: bool) -> int:
+        """How many jobs for that device can run at once."""
+        return 1
 
-    def call(self, function: Callable[[Any], Any], argument: Any, scope: str = "") -> Any:
+    @abstractmethod
+    def run(self, jobs: Iterable[Job], alone: bool = True) -> None:
+        """Carry out every job. One is taken from `jobs` only when it can start. Those that time things run `alone`."""
+
+    def call(self, function: Callable[[Any], Any], argument: Any, scope: str = "", device: str = "") -> Any:
         """What `function(argument)` returns in a worker."""
         answers: list[Any] = []
-        self.run([Job(functools.partial(_once, function), argument, answers.append, scope=scope)])
+        self.run([job_of(function, argument, answers.append, scope, device)])
         return answers[0]
 
     def deliver(self, job: Job, message: Message) -> None:
-        """Hand a value to its job, or raise a refusal."""
+        """Hand a value or the blame to its job, or raise a refusal."""
+        if isinstance(message, Died):
+            if job.blame is None or message.member == NOBODY:
+                raise UsageError(f"The worker died while loading a family or making its inputs. {message.cause}")
+            job.blame(message.member, message.cause)
         if isinstance(message, Refused):
             raise UsageError(message.message)
         if isinstance(message, Yielded):
@@ -110,6 +141,13 @@ class Executor(ABC):
             job.receive(message.value)
 
 
+def job_of(
+    function: Callable[[Any], Any], argument: Any, receive: Callable[[Any], None], scope: str = "", device: str = ""
+) -> Job:
+    """A job that is one call."""
+    return Job(functools.partial(_once, function), argument, receive, scope=scope, device=device)
+
+
 def _once(function: Callable[[Any], Any], argument: Any, watch: Watch) -> Iterator[Any]:
     yield function(argument)
 
@@ -117,7 +155,7 @@ def _once(function: Callable[[Any], Any], argument: Any, watch: Watch) -> Iterat
 class InProcess(Executor):
     """Runs jobs in the calling process, so nothing stops a crash or a hang."""
 
-    def run(self, jobs: Iterable[Job], width: int = 1) -> None:
+    def run(self, jobs: Iterable[Job], alone: bool = True) -> None:
         for job in jobs:
             message: Message = Retired()
             while isinstance(message, Retired):

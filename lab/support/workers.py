@@ -7,28 +7,28 @@ import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from multiprocessing.connection import Connection, wait
 from types import ModuleType
 from typing import Any
 
-from lab.errors import UsageError
-from lab.support.jobs import Executor, Finished, Job, Retired, perform
-from lab.support.watch import NOBODY, Watch
+from lab.support.jobs import Died, Executor, Finished, Job, Message, Refused, Retired, Yielded, perform
+from lab.support.watch import Watch
 
 _GRACE_SECONDS = 1.0
 _EXIT_SECONDS = 10.0  # A profiler writes its data as the process exits.
 _MOST_IDLE = 3  # Each holds a few hundred megabytes, and perhaps a CUDA context.
+_STARTING = threading.Lock()
 
 
 class _Worker:
-    def __init__(self, scope: str, forked: bool) -> None:
+    def __init__(self, scope: str, forked: bool, prepare: Callable[[], None] | None) -> None:
         context: Any = multiprocessing.get_context("fork" if forked else "spawn")
         self.scope, self.watch = scope, Watch(context.RawArray("d", Watch().cells))
         self.side = ""
         self.pipe, other_end = context.Pipe()
-        self.process = context.Process(target=_serve, args=(other_end, self.watch.cells))
-        with contextlib.nullcontext() if forked else _without_main():
+        self.process = context.Process(target=_serve, args=(other_end, self.watch.cells, prepare))
+        with _STARTING, contextlib.nullcontext() if forked else _without_main():
             self.process.start()
         other_end.close()
 
@@ -40,7 +40,16 @@ class _Worker:
         self.process.kill()
         self.process.join()
 
-    def cause_of_death(self) -> str:
+    def message(self) -> Message | None:
+        if not self.pipe.poll():
+            is_overdue = self.watch.overdue_by > _GRACE_SECONDS
+            return Died(self.watch.member, "Timed out: it hangs, or needs a larger --timeout.") if is_overdue else None
+        try:
+            return self.pipe.recv()
+        except (EOFError, ConnectionError):
+            return Died(self.watch.member, self._cause_of_death())
+
+    def _cause_of_death(self) -> str:
         self.stop(patience=5)
         code = self.process.exitcode or 0
         if code >= 0:
@@ -61,38 +70,63 @@ def _without_main() -> Iterator[None]:
 
 
 class Workers(Executor):
-    """Processes on this machine. Those for the `inherited` scopes are forked, and so see this process's objects."""
+    """Processes on this machine, up to `width` of them at work. Each starts by calling `prepare`.
 
-    def __init__(self, inherited: Collection[str] = ()) -> None:
+    Those for the `inherited` scopes are forked, and so see this process's objects.
+    """
+
+    def __init__(
+        self, inherited: Collection[str] = (), width: int = 2, prepare: Callable[[], None] | None = None
+    ) -> None:
         super().__init__()
         # A library on the host competes with single-threaded kernels, so it gets one thread too.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        self.inherited = inherited
+        self.inherited, self.prepare = inherited, prepare
+        # Forked workers would share the parent's folder of precompiled headers.
+        self.width = 1 if inherited else width
         self.idle: list[_Worker] = []
         self.busy: dict[_Worker, Job] = {}
 
     def __exit__(self, *_: object) -> None:
+        self.close(_EXIT_SECONDS)
+
+    def close(self, patience: float) -> None:
+        """End every process. An idle one has so many seconds to exit by itself."""
         for worker in self.busy:
             worker.stop()
         for worker in self.idle:
-            worker.stop(_EXIT_SECONDS)
+            worker.stop(patience)
 
-    def run(self, jobs: Iterable[Job], width: int = 1) -> None:
-        pending = deque(jobs)
-        if self.inherited:  # Forked workers would share the parent's folder of precompiled headers.
-            width = 1
-        while pending or self.busy:
-            while pending and len(self.busy) < width:
-                job = pending.popleft()
-                worker = self._worker_for(job)
-                worker.side = job.side or worker.side
-                self.busy[worker] = job
-                worker.pipe.send((job.work, job.argument))
-            wait([worker.pipe for worker in self.busy], timeout=0.1)
-            for worker, job in list(self.busy.items()):
-                if self._must_restart(worker, job):
-                    del self.busy[worker]
-                    pending.appendleft(job)
+    def capacity(self, device: str, alone: bool) -> int:
+        return 1 if alone else self.width
+
+    def run(self, jobs: Iterable[Job], alone: bool = True) -> None:
+        fresh, again = iter(jobs), deque[Job]()
+        while True:
+            while len(self.busy) < self.capacity("", alone):
+                if (job := again.popleft() if again else next(fresh, None)) is None:
+                    break
+                self._start(job)
+            if not self.busy:
+                return
+            for job, message in self._news():
+                self.deliver(job, message)
+                if isinstance(message, Retired | Died):
+                    again.append(job)
+
+    def attempt(self, job: Job) -> list[Message]:
+        """Start a job once, and return its messages for somebody else to deliver."""
+        self._start(job)
+        messages = []
+        while self.busy:
+            messages += [message for _, message in self._news()]
+        return messages
+
+    def _start(self, job: Job) -> None:
+        worker = self._worker_for(job)
+        worker.side = job.side or worker.side
+        self.busy[worker] = job
+        worker.pipe.send((job.work, job.argument))
 
     def _worker_for(self, job: Job) -> _Worker:
         for worker in reversed(self.idle):
@@ -101,37 +135,28 @@ class Workers(Executor):
                 return worker
         while len(self.idle) >= _MOST_IDLE:
             self.idle.pop(0).stop(_EXIT_SECONDS)
-        return _Worker(job.scope, forked=job.scope in self.inherited)
+        return _Worker(job.scope, job.scope in self.inherited, self.prepare)
 
-    def _must_restart(self, worker: _Worker, job: Job) -> bool:
-        if not worker.pipe.poll():
-            if worker.watch.overdue_by <= _GRACE_SECONDS:
-                return False
-            worker.stop()
-            return _blame(job, worker.watch.member, "Timed out: it hangs, or needs a larger --timeout.")
-        try:
-            message = worker.pipe.recv()
-        except (EOFError, ConnectionError):
-            return _blame(job, worker.watch.member, worker.cause_of_death())
-        self.deliver(job, message)
-        if isinstance(message, Finished):
-            del self.busy[worker]
-            self.idle.append(worker)
-        elif isinstance(message, Retired):
-            worker.stop()
-        return isinstance(message, Retired)
+    def _news(self) -> Iterator[tuple[Job, Message]]:
+        """What busy workers have to say, after a short wait. One whose job has ended is no longer busy."""
+        wait([worker.pipe for worker in self.busy], timeout=0.1)
+        for worker, job in list(self.busy.items()):
+            if (message := worker.message()) is None:
+                continue
+            if not isinstance(message, Yielded):
+                del self.busy[worker]
+                if isinstance(message, Finished | Refused):
+                    self.idle.append(worker)
+                else:
+                    worker.stop()
+            yield job, message
 
 
-def _blame(job: Job, member: int, cause: str) -> bool:
-    if job.blame is None or member == NOBODY:
-        raise UsageError(f"The worker died while loading a family or making its inputs. {cause}")
-    job.blame(member, cause)
-    return True
-
-
-def _serve(pipe: Connection, cells: Any) -> None:
+def _serve(pipe: Connection, cells: Any, prepare: Callable[[], None] | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    if prepare:
+        prepare()
     with contextlib.suppress(EOFError):
         while order := pipe.recv():
             work, argument = order

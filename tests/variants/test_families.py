@@ -25,6 +25,7 @@ NEEDS_A_GPU = {
         "front",
         "wrenches",
         "by_entry",
+        "tiled",
     },
     "ptx": {"scatter_sorted", "library"},
 }

@@ -1,5 +1,6 @@
-"""One kernel at three settings, which differ in how often a pixel is loaded, and from where."""
+"""One kernel, whose settings differ in how often a pixel is loaded, and from where."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -7,6 +8,16 @@ from lab import Arguments, Buffer, CudaKernel, Launch, Step, Unsupported
 from variants.convolution.problem import family
 
 _SOURCE = Path(__file__).with_suffix(".cu")
+_SPACE: dict[str, Sequence[int]] = {
+    "block_x": range(16, 257, 16),
+    "block_y": [1, 2, 4, 8, 16],
+    "tile_x": [1, 2, 3, 4],
+    "tile_y": [1, 2, 3, 4],
+    "staged": [False, True],
+    "padded": [False, True],
+    "read_only": [False, True],
+}
+_BORDER, _SHARED_FLOATS = 14, 12 * 1024  # At 15 taps, and in 48 KiB.
 
 
 @dataclass(frozen=True)
@@ -54,3 +65,28 @@ def shared_patch(a: Arguments) -> list[Step]:
 def columns(a: Arguments) -> list[Step]:
     """A thread's four outputs are one above another, so each pixel that it loads serves up to four of them."""
     return _plan(a, Setting(block_x=128, block_y=1, tile_y=4, staged=True))
+
+
+def _is_sensible(block_x: int, block_y: int, tile_x: int, tile_y: int, staged: bool, padded: bool) -> bool:
+    """The published study's rules. Padding matters only where a warp spans rows of the patch."""
+    if block_x * block_y > 1024:
+        return False
+    if not staged:
+        return not padded
+    patch = (block_x * tile_x + _BORDER) * (block_y * tile_y + _BORDER)
+    return patch < _SHARED_FLOATS and not (padded and block_x % 32 == 0)
+
+
+@family.variant(deterministic=True, space=_SPACE, where=_is_sensible)
+def tiled(
+    a: Arguments,
+    block_x: int = 32,
+    block_y: int = 8,
+    tile_x: int = 1,
+    tile_y: int = 1,
+    staged: bool = False,
+    padded: bool = False,
+    read_only: bool = False,
+) -> list[Step]:
+    """Any setting, for `tune`. Its defaults are `direct`."""
+    return _plan(a, Setting(block_x, block_y, tile_x, tile_y, staged, padded, read_only))

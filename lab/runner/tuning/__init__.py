@@ -1,0 +1,1 @@
+"""`tune`: which settings to try, trying them, and confirming the winner."""

@@ -1,0 +1,237 @@
+"""A real scheduler and two workers, each a process of its own on loopback."""
+
+import contextlib
+import csv
+import itertools
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from lab import UsageError, run
+from lab.api import tune
+from lab.runner.luggage import bundle_of
+from lab.runner.session import Listener
+from lab.support.jobs import Station, job_of
+from lab.support.mirror import Bundle
+from tests.lab.tuning import copies
+from tests.support import environment, lab, write
+
+distributed = pytest.importorskip("distributed")
+
+FAMILY = """
+import ctypes
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+from lab import CudaKernel, Family, Launch
+
+def make(rng, n=8, table="table.txt"):
+    return {"x": np.resize(np.loadtxt(table, np.float32) + np.load(Path(__file__).parent / "data" / "more.npy"), n)}
+
+family = Family("twice", make, lambda x: {"y": 2 * x})
+
+@family.variant
+def plain(a):
+    from helper import FACTOR
+    return [Launch(CudaKernel("scale.cu", "scale", include=["../include"]), len(a.x), [a.x, a.y, FACTOR, len(a.x)])]
+
+@family.variant
+def crashes(a):
+    ctypes.string_at(0)
+
+@family.variant
+def raises(a):
+    raise ValueError("No.")
+
+@family.variant
+def kills_its_worker(a):
+    if len(a.x) == 2 and not os.path.exists(os.environ["MARK"]):
+        Path(os.environ["MARK"]).touch()
+        os.kill(os.getppid(), signal.SIGKILL)
+    return plain(a)
+"""
+
+
+class Dask:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, []
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            self.address = f"tcp://127.0.0.1:{free.getsockname()[1]}"
+        self.scheduler = self.start("scheduler", "--host", self.address, "--no-dashboard", "--no-jupyter")
+
+    def start(self, program, *arguments, **variables):
+        variables = environment(TMPDIR=str(self.folder), MARK=str(self.folder / "mark"), **variables)
+        command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *arguments]
+        command += ["--dashboard-address", "127.0.0.1:0"]
+        log = (self.folder / f"{len(self.processes)}.log").open("w")
+        self.processes.append(
+            subprocess.Popen(command, cwd=self.folder, env=variables, stdout=log, stderr=log, start_new_session=True)
+        )
+        log.close()
+        return self.processes[-1]
+
+    def add_worker(self, card, *options):
+        self.start("worker", self.address, "--host", "127.0.0.1", "--no-dashboard", *options, CARD=card)
+
+    def workers(self, least):
+        with distributed.Client(self.address, timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(least, timeout=120)
+            return set(client.nthreads())
+
+    def stop(self):
+        for process in self.processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(tmp_path_factory):
+    dask = Dask(tmp_path_factory.mktemp("cluster"))
+    try:
+        dask.add_worker("first", "--nthreads=2")
+        dask.add_worker("second", "--nthreads=1")
+        yield dask
+    finally:
+        dask.stop()
+
+
+@pytest.fixture
+def dask(shared_cluster):
+    shared_cluster.workers(2)
+    return shared_cluster
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    for folder in ("project/data", "include", "work"):
+        (tmp_path / folder).mkdir(parents=True)
+    write(tmp_path / "project" / "twice.py", FAMILY)
+    write(tmp_path / "project" / "helper.py", "FACTOR = 2.0")
+    write(tmp_path / "project" / "secrets.txt", "Nothing names this.")
+    write(tmp_path / "include" / "times.h", "#define TIMES(a, b) ((a) * (b))")
+    kernel = "void scale(float* x, float* y, float k, int n) { if (threadIdx.x < n) y[threadIdx.x] = TIMES(k, x[threadIdx.x]); }"  # noqa: E501
+    write(tmp_path / "project" / "scale.cu", f'#include "times.h"\n__global__ {kernel}')
+    write(tmp_path / "work" / "table.txt", "1 2 3")
+    copies.np.save(tmp_path / "project" / "data" / "more.npy", copies.np.float32(1))
+    monkeypatch.chdir(tmp_path / "work")
+    return tmp_path / "project" / "twice.py"
+
+
+class Heard(Listener):
+    def __init__(self, on_start=lambda: None, on_row=lambda: None):
+        self.remarks, self.on_start, self.on_row = [], on_start, on_row
+
+    def expect(self, cases):
+        self.on_start()
+
+    def row(self, case):
+        self.on_row()
+
+    def remark(self, text):
+        self.remarks.append(text)
+
+
+def test_files_travel_and_a_crash_takes_no_worker_down(dask, project, tmp_path):
+    def take_the_disk_away():
+        for path in (project.parent, tmp_path / "include"):
+            shutil.rmtree(path)
+        (tmp_path / "work" / "table.txt").unlink()
+
+    before, variants = dask.workers(2), ["crashes", "raises"]
+    options = {"devices": "ptx", "variants": variants, "axes": {"n": [3, 8]}, "out": "out"}
+    rows = run(project, cluster=dask.address, _listener=Heard(take_the_disk_away), **options).rows
+    assert [row["status"] for row in rows] == ["ok", "failed", "failed"] * 2
+    assert "SIGSEGV" in rows[1]["reason"] and rows[2]["reason"].startswith(f"{project}:")
+    assert all(row["hardware"] == f"sm_90 PTX on the host, on {socket.gethostname()}" for row in rows)
+    assert list(Path("out/code/twice").glob("*.sass")) and dask.workers(2) == before
+
+
+def test_what_nothing_names_stays_at_home(project):
+    names = {Path(name).name for name in bundle_of([], [], [str(project)]).files}
+    assert names == {"twice.py", "helper.py", "scale.cu", "times.h", "more.npy", "table.txt"}
+
+
+def test_a_search_is_the_same_alone_and_on_a_cluster(dask, tmp_path):
+    def found(**options):
+        rows = tune(copies.__file__, budget=4, seed=3, devices="predict", variants="sized", **options).rows
+        return [(row["parameters"], row["stage"], row["predicted_us"]) for row in rows]
+
+    assert found(cluster=dask.address, out=tmp_path) == found()
+    assert json.loads((tmp_path / "best.json").read_text())[0]["parameters"]["launches"] < 3
+
+
+def one_gpu_for_all(device):
+    return Station("a card", "its uuid")
+
+
+def a_card_each(device):
+    return Station(os.environ["CARD"], os.environ["CARD"])
+
+
+def occupy(_):
+    start = time.monotonic()
+    time.sleep(0.03)
+    return start, time.monotonic(), os.environ["CARD"]
+
+
+def test_a_gpu_does_one_thing_at_a_time_and_unlike_cards_are_not_mixed(dask):
+    from concurrent.futures import ThreadPoolExecutor
+
+    from lab.support.cluster.coordinator import Cluster
+
+    def coordinate(survey):
+        spans, told = [], []
+        with Cluster(dask.address, 120, told.append) as cluster:
+            cluster.send(Bundle())
+            assert cluster.why_not("gpu", survey) is None
+            cluster.run(job_of(occupy, None, spans.append, device="gpu") for _ in range(12))
+        return spans, told
+
+    with ThreadPoolExecutor() as users:
+        spans = sorted(span for spans, _ in users.map(coordinate, [one_gpu_for_all] * 2) for span in spans)
+    assert len(spans) == 24 and all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
+    spans, told = coordinate(a_card_each)
+    assert len({card for *_, card in spans}) == 1 and "whose times do not compare" in told[0]
+
+
+def test_a_lost_worker_costs_only_its_point(dask, project):
+    heard, axes = Heard(), {"n": [1, 2, 3, 4]}
+    outcome = run(project, devices="ptx", variants="kills_its_worker", axes=axes, cluster=dask.address, _listener=heard)
+    assert [row["status"] for row in outcome.rows] == ["ok"] * 8 and "has left" in heard.remarks[0]
+
+
+def test_bad_requests_are_refused(dask, project):
+    with pytest.raises(UsageError, match="Name its file"):
+        run(copies.family, cluster=dask.address)
+    with pytest.raises(UsageError, match="Cannot reach a Dask scheduler"):
+        run(project, cluster="no-such-protocol://127.0.0.1:1")
+    with pytest.raises(UsageError, match="No worker of the cluster can use it"):
+        run(project, devices="cuda:99", cluster=dask.address)
+
+
+def test_a_lost_scheduler_leaves_a_folder_that_resumes(project, tmp_path):
+    dask, axes = Dask(tmp_path), {"n": list(range(1, 13))}
+    try:
+        dask.add_worker("only", "--nthreads=1", "--no-nanny")
+        dask.workers(1)
+        heard = Heard(on_row=dask.scheduler.kill)
+        with pytest.raises(UsageError, match="scheduler at .* was lost.*--resume"):
+            run(project, devices="ptx", variants="plain", axes=axes, out="out", cluster=dask.address, _listener=heard)
+    finally:
+        dask.stop()
+    early = list(csv.DictReader(Path("out/results.csv").read_text().splitlines()))
+    sizes = "--set=n=" + ",".join(map(str, axes["n"]))
+    rows = lab(Path.cwd(), "run", project, "--device=ptx", "--variants=plain", sizes, "--resume").rows
+    assert 0 < len(early) < len(rows) == 12 and all(row in rows for row in early)

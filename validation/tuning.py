@@ -1,0 +1,136 @@
+"""Replays `tune`'s search on the published convolution times, beside Kernel Tuner. docs/tuning.md has the method."""
+
+import argparse
+import math
+import statistics
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from lab.model.family import variants_of
+from lab.model.space import Setting, Space, Trial
+from lab.report.document import Table, markdown
+from lab.runner.tuning.budget import Budget
+from lab.runner.tuning.course import Course
+from lab.runner.tuning.optimiser import propose
+from validation import peer_tuner, studies
+from validation.fit import rows
+from validation.peer_tuner import Times
+from variants.convolution import family, tiles
+
+GPUS = {"rtx_a4000": "convolution_a4000", "a100": "convolution_a100"}
+SEEDS, MOST_MEASUREMENTS, NEAR = 20, 400, 1.05
+_COLUMNS = ("block_x", "block_y", "tile_x", "tile_y", "shmem", "padding", "read_only")  # In the order of the space.
+
+
+def published_space() -> Space:
+    """That of the built-in variant."""
+    space = variants_of(family)["tiled"].space
+    assert space
+    return space
+
+
+def key_of(setting: Setting) -> tuple[int, ...]:
+    """A setting, as the tables of times are keyed."""
+    return tuple(int(setting[name]) for name in published_space().values)
+
+
+def measured_times(folder: Path, gpu: str) -> Times:
+    """Each setting's published µs. One that did not compile or launch has none."""
+    found = {tuple(int(row[name]) for name in _COLUMNS): 1e3 * float(row["time_ms"]) for row in rows(folder, GPUS[gpu])}
+    return {key: found.get(key) for key in map(key_of, published_space().listed or ())}
+
+
+def predicted_times(folder: Path, gpu: str) -> Times:
+    """The model's µs for the settings that validate it, which are drawn at random, and for the default."""
+    cases = [case for case in studies.published(folder) if case.study == "convolution" and case.gpu == gpu]
+    cases.append(replace(cases[0], kernel=tiles.Setting(**published_space().default)))
+    found = {}
+    for case in cases:
+        assert isinstance(case.kernel, tiles.Setting)
+        prediction = studies.predicted(case)
+        found[key_of(asdict(case.kernel))] = prediction and prediction[0]
+    return found
+
+
+def search(
+    space: Space, times: Times, course: Course, predicted: Sequence[Trial], seed: int, goal: float = 0.0
+) -> list[Trial]:
+    """The product's search, with a table in place of a device. It stops at a time of `goal`."""
+
+    def choose(trials: list[Trial], count: int) -> list[Setting]:
+        return propose(space, trials, predicted, count, seed)
+
+    while settings := course.next_round(choose):
+        for setting in settings:
+            course.tell(setting, us := times[key_of(setting)])
+            if us and us <= goal:
+                return list(course.trials.values())
+    return list(course.trials.values())
+
+
+def guide(predictions: Times, seed: int) -> list[Trial]:
+    """The model's search that precedes measuring, among the settings that have a prediction."""
+    whole = published_space()
+    space = replace(whole, where=lambda **setting: key_of(setting) in predictions, asked=tuple(whole.values))
+    course = Course(space.default, Budget(MOST_MEASUREMENTS).predictions, len(predictions), is_measured=False)
+    return search(space, predictions, course, [], seed)
+
+
+def measurements(times: Times, predicted: Sequence[Trial], seed: int, goal: float) -> int | None:
+    """How many settings are measured until one takes at most `goal`, the default and those that fail included."""
+    space = published_space()
+    course = Course(space.default, MOST_MEASUREMENTS, len(times), is_measured=True)
+    trials = search(space, times, course, predicted, seed, goal)
+    return len(trials) if (trials[-1][1] or math.inf) <= goal else None
+
+
+def _count_row(gpu: str, name: str, count_for: Callable[[int], int | None], seeds: int) -> list[str]:
+    counts = sorted(count_for(seed) or math.inf for seed in range(seeds))
+    figures = statistics.median(counts), counts[seeds // 4], counts[-1 - seeds // 4]
+    median, low, high = (f"{n:g}" if math.isfinite(n) else f"over {MOST_MEASUREMENTS}" for n in figures)
+    row = [gpu, name, median, " to ".join(dict.fromkeys([low, high])), f"{sum(map(math.isfinite, counts))} of {seeds}"]
+    print(*row, sep="  ", flush=True)
+    return row
+
+
+def replay(folder: Path, gpu: str, seeds: int) -> tuple[list[list[str]], list[str]]:
+    """A row for each searcher, and one for what the model alone picks."""
+    space, times, predictions = published_space(), measured_times(folder, gpu), predicted_times(folder, gpu)
+    best = min(filter(None, times.values()))
+    goal, guides = NEAR * best, [guide(predictions, seed) for seed in range(seeds)]
+    picks = [min(trials, key=lambda trial: trial[1] or math.inf)[0] for trials in guides]
+    losses = sorted((times[key_of(setting)] or math.inf) / best for setting in picks)
+    within_reach = min(times[key] or math.inf for key in predictions) / best
+    alone = [gpu, *(f"{ratio:.2f}×" for ratio in (statistics.median(losses), losses[0], losses[-1], within_reach))]
+    counts = [
+        _count_row(gpu, "tune", lambda seed: measurements(times, guides[seed], seed, goal), seeds),
+        _count_row(gpu, "tune, without predictions", lambda seed: measurements(times, [], seed, goal), seeds),
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        peer_tuner.write_cache(space, times, cache := Path(scratch, "cache.json"))
+        for strategy in peer_tuner.STRATEGIES:
+
+            def theirs(seed: int, strategy: str = strategy) -> int | None:
+                return peer_tuner.measurements(space, cache, strategy, seed, goal, MOST_MEASUREMENTS)
+
+            counts.append(_count_row(gpu, f"Kernel Tuner, {strategy}", theirs, seeds))
+    return counts, alone
+
+
+def main() -> None:
+    """Print each row as it comes, and then the tables."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="It has the others' files, in timings/.")
+    parser.add_argument("--seeds", type=int, default=SEEDS)
+    given = parser.parse_args()
+    found = [replay(given.folder / "timings", gpu, given.seeds) for gpu in GPUS]
+    header = ["GPU", "searcher", "median measurements", "middle half", "seeds that got there"]
+    counts = Table(header, [row for each, _ in found for row in each])
+    header = ["GPU", "the model's pick / best, median", "least", "most", "best of the predicted settings / best"]
+    print(markdown([counts, Table(header, [alone for _, alone in found])]))
+
+
+if __name__ == "__main__":
+    main()
