@@ -89,14 +89,16 @@ class _Unchecked(Sampled):
         return False
 
 
-def works_of(case: Published) -> list[Work] | None:
-    """What its launches ask of the card. None if today's compiler gives it too many registers to launch."""
+def works_of(case: Published, built_for: str = "") -> list[Work] | None:
+    """What its launches ask of the card. None if today's compiler gives it too many registers to launch.
+
+    Code that is `built_for` an older card of the same generation serves both, at the cost of one compilation.
+    """
     inputs = {"weights": np.ones((15, 15), np.float32)}
     family = Family("published", make=lambda rng: inputs, reference=lambda: {"unused": np.ones(1)})
     family.variant(name="plan")(lambda a: _plan(case, a))
-    device = Predict(case.gpu)
-    program = build(variants_of(family)["plan"], problem_at(family, {}), device.platform)
-    loaded = _Unchecked(program, device.description)
+    program = build(variants_of(family)["plan"], problem_at(family, {}), Predict(built_for or case.gpu).platform)
+    loaded = _Unchecked(program, read_gpu(case.gpu))
     try:
         loaded.run()
     except Fault as fault:
@@ -106,9 +108,9 @@ def works_of(case: Published) -> list[Work] | None:
     return loaded.works
 
 
-def predicted(case: Published) -> tuple[float, str] | None:
+def predicted(case: Published, built_for: str = "") -> tuple[float, str] | None:
     """The µs and their bound."""
-    if (works := works_of(case)) is None:
+    if (works := works_of(case, built_for)) is None:
         return None
     gpu, is_single = read_gpu(case.gpu), case.gpu == "rtx_a6000"
     prediction = predict(works, gpu, is_warm=not is_single)

@@ -2,18 +2,22 @@
 
 import argparse
 import math
+import random
 import statistics
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
+from lab.devices.predict import Predict
+from lab.errors import Fault, Unsupported
 from lab.model.family import variants_of
 from lab.model.space import Setting, Space, Trial
 from lab.report.document import Table, markdown
 from lab.runner.tuning.budget import Budget
 from lab.runner.tuning.course import Course
 from lab.runner.tuning.optimiser import propose
+from lab.support.cache import cached, digest
 from validation import peer_tuner, studies
 from validation.fit import rows
 from validation.peer_tuner import Times
@@ -21,6 +25,8 @@ from variants.convolution import family, tiles
 
 GPUS = {"rtx_a4000": "convolution_a4000", "a100": "convolution_a100"}
 SEEDS, MOST_MEASUREMENTS, NEAR = 20, 400, 1.05
+PREDICTED = 600
+_SIZE, _BUILT_FOR = 4096, "a100"  # Its code runs on both cards.
 _COLUMNS = ("block_x", "block_y", "tile_x", "tile_y", "shmem", "padding", "read_only")  # In the order of the space.
 
 
@@ -42,16 +48,33 @@ def measured_times(folder: Path, gpu: str) -> Times:
     return {key: found.get(key) for key in map(key_of, published_space().listed or ())}
 
 
-def predicted_times(folder: Path, gpu: str) -> Times:
-    """The model's µs for the settings that validate it, which are drawn at random, and for the default."""
-    cases = [case for case in studies.published(folder) if case.study == "convolution" and case.gpu == gpu]
-    cases.append(replace(cases[0], kernel=tiles.Setting(**published_space().default)))
-    found = {}
-    for case in cases:
-        assert isinstance(case.kernel, tiles.Setting)
-        prediction = studies.predicted(case)
-        found[key_of(asdict(case.kernel))] = prediction and prediction[0]
-    return found
+def predicted_us(setting: Setting, gpu: str) -> float | None:
+    """None if it does not compile or launch. It is kept in the cache, since it takes seconds."""
+
+    def compute() -> float | None:
+        case = studies.Published("convolution", gpu, "", tiles.Setting(**setting), _SIZE, math.nan)
+        try:
+            prediction = studies.predicted(case, _BUILT_FOR)
+        except (Fault, Unsupported) as error:
+            if "too much shared data" not in str(error):
+                raise
+            return None
+        return prediction and prediction[0]
+
+    source = Path(tiles.__file__).with_suffix(".cu").read_bytes()
+    return cached("replay", digest(Predict(gpu).fingerprint, source, key_of(setting)), float | None, compute)
+
+
+def predicted_times(count: int) -> dict[str, Times]:
+    """For each GPU, the model's µs for the default, and for `count` settings that are drawn at random."""
+    space = published_space()
+    settings = list(space.listed or ())
+    random.Random(0).shuffle(settings)
+    found: dict[str, dict[tuple[int, ...], float | None]] = {gpu: {} for gpu in GPUS}
+    for setting in [space.default, *settings[:count]]:
+        for gpu in GPUS:
+            found[gpu][key_of(setting)] = predicted_us(setting, gpu)
+    return dict(found)
 
 
 def search(
@@ -95,9 +118,9 @@ def _count_row(gpu: str, name: str, count_for: Callable[[int], int | None], seed
     return row
 
 
-def replay(folder: Path, gpu: str, seeds: int) -> tuple[list[list[str]], list[str]]:
+def replay(folder: Path, gpu: str, predictions: Times, seeds: int) -> tuple[list[list[str]], list[str]]:
     """A row for each searcher, and one for what the model alone picks."""
-    space, times, predictions = published_space(), measured_times(folder, gpu), predicted_times(folder, gpu)
+    space, times = published_space(), measured_times(folder, gpu)
     best = min(filter(None, times.values()))
     goal, guides = NEAR * best, [guide(predictions, seed) for seed in range(seeds)]
     picks = [min(trials, key=lambda trial: trial[1] or math.inf)[0] for trials in guides]
@@ -124,8 +147,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="It has the others' files, in timings/.")
     parser.add_argument("--seeds", type=int, default=SEEDS)
+    parser.add_argument("--predicted", type=int, default=PREDICTED, help="How many settings the model may choose from.")
     given = parser.parse_args()
-    found = [replay(given.folder / "timings", gpu, given.seeds) for gpu in GPUS]
+    predictions = predicted_times(given.predicted)
+    found = [replay(given.folder / "timings", gpu, predictions[gpu], given.seeds) for gpu in GPUS]
     header = ["GPU", "searcher", "median measurements", "middle half", "seeds that got there"]
     counts = Table(header, [row for each, _ in found for row in each])
     header = ["GPU", "the model's pick / best, median", "least", "most", "best of the predicted settings / best"]

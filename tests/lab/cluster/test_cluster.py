@@ -216,7 +216,7 @@ def test_bad_requests_are_refused(dask, project):
     with pytest.raises(UsageError, match="Name its file"):
         run(copies.family, cluster=dask.address)
     with pytest.raises(UsageError, match="Cannot reach a Dask scheduler"):
-        run(project, cluster="no-such-protocol://127.0.0.1:1")
+        run(project, cluster=dask.address.replace("tcp", "no-such-protocol"))
     with pytest.raises(UsageError, match="No worker of the cluster can use it"):
         run(project, devices="cuda:99", cluster=dask.address)
 

@@ -67,12 +67,12 @@ def test_a_search_keeps_to_its_budget_shares_leaders_between_points_and_resumes(
 
 
 def test_a_setting_that_races_only_at_a_size_that_the_model_did_not_run_cannot_win(tmp_path):
-    source = f"""
+    source = """
 from tests.lab.tuning.copies import Family, copying, family as _copies
 family = Family("own", _copies.make, _copies.reference)
 del _copies
 
-@family.variant(space={{"launches": [1, 2, 3]}})
+@family.variant(space={"launches": [1, 2, 3]})
 def v(a, launches=3):
     return copying(a, launches=launches, flaw="races" if launches == 1 and len(a.x) == 200 else None)
 """
