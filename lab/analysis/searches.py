@@ -13,6 +13,7 @@ from lab.model.experiment import Point
 from lab.model.results import Case, Hardware, Results, Search
 from lab.model.space import Setting, setting_key
 from lab.predict.plans import RATIO_ERROR
+from lab.support.environment import installed
 
 _LEAST_FOR_SHARES = 4
 
@@ -166,10 +167,15 @@ class Influence:
     other_value: float | None
 
 
+def can_share() -> bool:
+    """Whether the variance can be shared out among parameters, which takes an optional package."""
+    return installed("sklearn")
+
+
 def influences(group: Sequence[Searched]) -> list[Influence]:
     """Averaged over the points, the greatest first. They are of the settings that were tried."""
     timed = [each for each in group if len(each.times) > 1]
-    shares = [_shares(each) for each in timed if len(each.times) >= _LEAST_FOR_SHARES]
+    shares = [_shares(each) for each in timed if len(each.times) >= _LEAST_FOR_SHARES and can_share()]
     found = []
     for name in group[0].search.default:
         costs = [cost for each in timed if (cost := _cost_of_another_value(each, name))]

@@ -6,6 +6,12 @@ from typer import Argument
 
 from lab.report.document import Table
 
+_EXTRAS = (
+    ("tune", "sklearn", "searches of large spaces"),
+    ("cluster", "distributed", "--cluster"),
+    ("peers", "mujoco_warp", "the mjwarp variants"),
+)
+
 
 def list_(
     targets: Annotated[list[str] | None, Argument(metavar="[TARGET]...", help="Show these targets' axes.")] = None,
@@ -34,8 +40,9 @@ def _usable() -> Table:
     for tool, gives in (("nsys", "calls and time per kernel"), ("ncu", "hardware counters")):
         found = "imports only: profiling needs a GPU" if tool == "ncu" and passed_over() else "yes"
         rows.append([tool, gives, found if tools.find(tool) else f"no: it is not on PATH. {tools.REMEDY}"])
-    peers = "yes" if installed("mujoco_warp") else "no: install the extra `peers`."
-    return Table(["device or tool", "gives", "usable"], [*rows, ["peers", "the mjwarp variants", peers]])
+    for extra, module, gives in _EXTRAS:
+        rows.append([extra, gives, "yes" if installed(module) else f"no: install the extra `{extra}`."])
+    return Table(["device or tool", "gives", "usable"], rows)
 
 
 def _contents(targets: list[str]) -> Table:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from lab.analysis.searches import Searched, across_points, compromise, influences, searched_in
+from lab.analysis.searches import Searched, across_points, can_share, compromise, influences, searched_in
 from lab.analysis.sheet import Sheet
 from lab.model.experiment import Point, point_text
 from lab.model.results import Case, Results
@@ -42,6 +42,8 @@ def tuning_evidence(results: Results) -> list[Block]:
             blocks += section("Every point", _winner_table(group, group), Code(_code(group, group)))
         blocks += section("Progress", progress(group, sheet, [_place(each, group) for each in group]))
         lead = "Among the settings tried, which lean towards the fast ones unless all were tried."
+        if not can_share():
+            lead += " For their shares of the variance, install the lab with the extra `tune`."
         blocks += section("Which parameters matter", _influence_table(group), lead=lead)
         lead = "The search's own times, of which the least is partly luck." if sheet.kind.times else ""
         blocks += section("The fastest settings", _ranking_table(group), lead=lead)

@@ -1,4 +1,4 @@
-"""Which of the user's files go to a cluster: their code, and whatever that names. docs/clusters.md has the rules."""
+"""Which of the user's files go to a cluster: their code, and whatever that names. docs/cluster.md has the rules."""
 
 import ast
 import os

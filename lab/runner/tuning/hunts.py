@@ -17,6 +17,7 @@ from lab.runner.tasks import Member, Options, Task, tasks_of
 from lab.runner.tuning.budget import Budget
 from lab.runner.tuning.course import Course
 from lab.runner.tuning.questions import Tunable
+from lab.support.environment import installed
 
 
 @dataclass(eq=False)
@@ -74,7 +75,18 @@ def plan(bench: Bench, budget: Budget, seed: int) -> list[Hunt]:
                     found[model] = _hunts(bench, study, variant, model, budget.predictions, seed, is_guide=True)
                 _assign_guides(found[label], found.get(model, []))
             hunts += [hunt for each in found.values() for hunt in each]
+    _need_optimiser(hunts)
     return hunts
+
+
+def _need_optimiser(hunts: Sequence[Hunt]) -> None:
+    """A space that the budget covers is enumerated without it."""
+    searched = [hunt.search.variant for hunt in hunts if not hunt.course.covers_the_space]
+    if searched and not installed("sklearn"):
+        raise UsageError(
+            f"Searching the space of '{searched[0]}' needs scikit-learn. Install the lab with the extra `tune`, or "
+            "give a --budget of evaluations that covers every setting."
+        )
 
 
 def points_of(study: Study, variant: str, device: str, options: Options) -> list[Task]:

@@ -221,6 +221,12 @@ def test_bad_requests_are_refused(dask, project):
         run(project, devices="cuda:99", cluster=dask.address)
 
 
+def test_without_dask_the_extra_is_named(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(UsageError, match="extra `cluster`"):
+        run(project, cluster="tcp://127.0.0.1:1")
+
+
 def test_a_lost_scheduler_leaves_a_folder_that_resumes(project, tmp_path):
     dask, axes = Dask(tmp_path), {"n": list(range(1, 13))}
     try:

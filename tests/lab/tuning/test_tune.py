@@ -165,6 +165,14 @@ def test_what_cannot_be_tuned_is_refused():
         tune(copies.family, devices="ptx")
 
 
+def test_without_its_extra_a_small_space_is_enumerated_and_a_large_one_names_the_extra(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    with pytest.raises(UsageError, match="extra `tune`"):
+        tune(copies.family, devices="predict", variants="sized", budget=5)
+    assert tune(copies.family, devices="predict", variants="sized", budget=6, out=tmp_path).passed
+    assert "extra `tune`" in (tmp_path / "report.md").read_text()
+
+
 def test_run_uses_the_defaults_and_an_axis_named_parameters_keeps_its_column():
     assert settings(run(copies.family, devices="ptx").rows) == [{"threads": 256, "launches": 3}, {"flaw": None}]
     family = Family("own", lambda rng, parameters=7: copies.family.make(rng), copies.family.reference)
