@@ -43,6 +43,13 @@ def test_the_readmes_family_runs(tmp_path):
     assert [row["status"] for row in done.rows] == ["ok"] * 3 and done.row("atomic", "ptx")["atomics"] == "1000"
 
 
+def test_the_example_space_is_tuned(tmp_path):
+    (tmp_path / "scale.py").write_text(blocks("docs/tuning.md", "python")[0])
+    done = lab(tmp_path, "tune", "scale.py", "--device=predict", "--set=n=1000")
+    assert [row["status"] for row in done.rows if row["stage"] == "search"] == ["ok"] * 5
+    assert "STRIDED = dict(block=" in done.text
+
+
 def test_the_example_experiment_is_valid(tmp_path):
     (tmp_path / "e.toml").write_text(blocks("docs/experiments.md", "toml")[0])
     assert read_experiment(tmp_path / "e.toml").goals
