@@ -48,7 +48,7 @@ def write_cache(space: Space, times: Times, path: Path) -> None:
 
 
 def measurements(space: Space, cache: Path, strategy: str, seed: int, goal: float, most: int) -> int | None:
-    """How many distinct settings it measures until one takes at most `goal`. Those that fail are not held against it."""
+    """How many distinct settings it measures until one takes at most `goal`. Those that fail do not count."""
     import kernel_tuner
 
     seen = set()

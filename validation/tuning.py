@@ -25,7 +25,7 @@ from variants.convolution import family, tiles
 
 GPUS = {"rtx_a4000": "convolution_a4000", "a100": "convolution_a100"}
 SEEDS, MOST_MEASUREMENTS, NEAR = 20, 400, 1.05
-PREDICTED = 300
+PREDICTED = 200
 _SIZE, _BUILT_FOR = 4096, "a100"  # Its code runs on both cards.
 _COLUMNS = ("block_x", "block_y", "tile_x", "tile_y", "shmem", "padding", "read_only")  # In the order of the space.
 

@@ -16,6 +16,7 @@ from lab.predict.plans import RATIO_ERROR
 from lab.support.environment import installed
 
 _LEAST_FOR_SHARES = 4
+_TIMES_PER_PARAMETER = 10  # The usual rule of thumb for a regression.
 
 
 @dataclass(eq=False)
@@ -84,6 +85,12 @@ class Searched:
         if winner is None or setting_key(winner) in self.faults:
             return None
         return self.final(winner) or self.trials.get(setting_key(winner))
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether settings are left, and too few were tried to tell the parameters' effects apart."""
+        is_partial = self.search.size is None or len(self.trials) < self.search.size
+        return is_partial and len(self.times) < _TIMES_PER_PARAMETER * len(self.search.default)
 
     @property
     def near_the_best(self) -> int:

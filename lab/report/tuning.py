@@ -207,7 +207,12 @@ def _one_for_all(group: Group) -> str:
 
 def _what_matters(group: Group) -> str:
     shares = [f"{each.name} ({each.share:.0%})" for each in influences(group) if (each.share or 0) >= _MATTERS]
-    return f"The parameters that matter, by their share of the variance in time: {listed(shares)}." if shares else ""
+    if not shares:
+        return ""
+    text = f"The parameters that matter, by their share of the variance in time: {listed(shares)}."
+    if any(each.is_sparse for each in group):
+        text += " So few settings can credit the wrong one: a larger --budget is surer."
+    return text
 
 
 def _outcomes(group: Group) -> str:

@@ -62,6 +62,7 @@ def test_a_search_keeps_to_its_budget_shares_leaders_between_points_and_resumes(
     first = tune(family, budget=8, out=tmp_path, **options).rows
     tried = [settings(first, n=n, stage="search") for n in (64, 9000)]
     assert list(map(len, tried)) == [8, 8] and all(each in tried[0] and each in tried[1] for each in winners(tmp_path))
+    assert "So few settings" in (tmp_path / "comment.md").read_text()
     more = tune(family, budget=11, seed=5, out=tmp_path, resume=True, **options).rows
     assert settings(more, n=64, stage="search")[:8] == tried[0] and len(settings(more, stage="search")) == 22
 
