@@ -37,7 +37,7 @@ class Course:
         known = self.unconfirmed()[: count - len(first)]
         if len(first) + len(known) < count:
             proposed = choose([*self.trials.values(), *((each, None) for each in first)], count - len(first))
-            self.is_exhausted = len(proposed) < count - len(first)
+            self.is_exhausted = not proposed
             # A round that was cut short is finished as it would have been.
             chosen = [*known, *(setting for setting in proposed if setting not in known)][: count - len(first)]
             known = sorted(chosen, key=lambda setting: proposed.index(setting) if setting in proposed else -1)

@@ -67,6 +67,7 @@ def _candidates(
     for known in (trials, predicted):
         for setting, _ in sorted((each for each in known if each[1]), key=lambda each: each[1] or 0)[:_LEADERS]:
             found += space.neighbours(setting)
+    found += space.neighbours(space.default)  # Draws may find nothing that a strict `where` allows.
     return found + [setting for setting, us in predicted if us and space.holds(setting)]
 
 
