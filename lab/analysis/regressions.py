@@ -53,7 +53,7 @@ Paired = Mapping[tuple[tuple[str, str, str, str], str], Speedup]
 
 @dataclass
 class Comparison:
-    """Of the `matched` cases, `compared` are ok in both. A case in `unmatched` has None for the side that lacks it."""
+    """`compared` cases are ok in both. A case in `unmatched` has None for the side that lacks it."""
 
     threshold: float
     count_threshold: float
@@ -61,7 +61,6 @@ class Comparison:
     commits: tuple[str, str] = ("", "")
     totals: list[Change] = field(default_factory=list)
     kernels: list[KernelChange] = field(default_factory=list)
-    matched: int = 0
     compared: int = 0
     regressions: list[Change] = field(default_factory=list)
     unchecked: list[Change] = field(default_factory=list)
@@ -101,7 +100,6 @@ def compare(
             if case.is_faulty:
                 found.regressions.append(Change(case, "status", "absent", case.status))
             continue
-        found.matched += 1
         _compare_status(earlier, case, found)
         if case.carried_over:
             found.stale.append(case)

@@ -34,7 +34,7 @@ TYPES = {f"{kind}{bits}": Type(f"{kind}{bits}", kind, bits) for kind in "bus" fo
 TYPES |= {name: Type(name, "f", 16) for name in ("f16", "bf16")}
 TYPES |= {name: Type(name, "f", 32) for name in ("f32", "tf32", "f16x2", "bf16x2")}
 TYPES |= {"f64": Type("f64", "f", 64), "pred": Type("pred", "p", 32)}
-PRED, U16, U32, S32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u16", "u32", "s32", "u64", "f32", "f64"))
+PRED, U32, U64, F32, F64 = (TYPES[name] for name in ("pred", "u32", "u64", "f32", "f64"))
 
 
 class Form:

@@ -49,10 +49,9 @@ def full(results: Results) -> list[Block]:
         timed = [sheet for sheet in sheets if sheet.timed]
         measured = [sheet for sheet in timed if sheet.kind.times]
         blocks.append(Heading(2, f"{sheets[0].experiment.name}: the evidence"))
-        if len(standings(sheets)) > MOST_ROWS:
-            blocks += section(
-                "Every contender", *(b for b in answer(sheets, len(standings(sheets))) if isinstance(b, Table))
-            )
+        contenders = len(standings(sheets))
+        if contenders > MOST_ROWS:
+            blocks += section("Every contender", *(b for b in answer(sheets, contenders) if isinstance(b, Table)))
         blocks += section("Not measured", tables.trouble_table(sheets))
         side_by_side = tables.side_by_side(measured) if measured else None
         blocks += section("Side by side", side_by_side, lead="Time, and speedup on that device.")
