@@ -1,5 +1,7 @@
 """The regression gate: what changed between two result folders, and whether that passes."""
 
+import shlex
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +12,7 @@ from lab.analysis.kernels import KernelCost, kernel_costs, total_of
 from lab.devices import kind_of
 from lab.errors import UsageError
 from lab.measure.statistics import noise
-from lab.model.captures import Capture
+from lab.model.hazards import told
 from lab.model.results import Case, Hardware, Results, Speedup, Timing, figure
 
 _NOISY = 0.25
@@ -22,7 +24,7 @@ _EXACT = ("warp_instructions", "longest_warp", "sectors", "atomics", "launches",
 class Change:
     """`what` is `status`, `deterministic`, `time`, `predicted_time` or a metric. A time has its `scatter`.
 
-    In a captured program it may be of one `kernel`.
+    In a captured program it may be of one `kernel`. A `reason` takes the place of that of the case or kernel.
     """
 
     case: Case
@@ -31,6 +33,7 @@ class Change:
     new: Any
     scatter: float | None = None
     kernel: str = ""
+    reason: str = ""
 
 
 @dataclass
@@ -53,7 +56,10 @@ Paired = Mapping[tuple[tuple[str, str, str, str], str], Speedup]
 
 @dataclass
 class Comparison:
-    """`compared` cases are ok in both. A case in `unmatched` has None for the side that lacks it."""
+    """`compared` cases are ok in both, and `mended` ones only now.
+
+    A case in `unmatched` has None for the side that lacks it.
+    """
 
     threshold: float
     count_threshold: float
@@ -62,6 +68,7 @@ class Comparison:
     totals: list[Change] = field(default_factory=list)
     kernels: list[KernelChange] = field(default_factory=list)
     compared: int = 0
+    mended: int = 0
     regressions: list[Change] = field(default_factory=list)
     unchecked: list[Change] = field(default_factory=list)
     noisy: list[Change] = field(default_factory=list)
@@ -75,13 +82,13 @@ class Comparison:
     other_hardware: dict[str, tuple[str, str]] = field(default_factory=dict)
     other_methods: set[str] = field(default_factory=set)
     other_models: set[str] = field(default_factory=set)
+    other_programs: dict[str, str] = field(default_factory=dict)
     other_architectures: bool = False
 
     @property
     def passes(self) -> bool:
         """A gate that checked less than before, or nothing, is not passed."""
-        checked = self.compared or any(change.new == "ok" for change in self.improvements)
-        return bool(checked) and not (self.regressions or self.unchecked or self.unfinished)
+        return bool(self.compared or self.mended) and not (self.regressions or self.unchecked or self.unfinished)
 
 
 def compare(
@@ -103,8 +110,12 @@ def compare(
         _compare_status(earlier, case, found)
         if case.carried_over:
             found.stale.append(case)
+        elif case.capture and not case.capture.kernels and not case.is_faulty:
+            found.unchecked.append(Change(case, "status", earlier.status, "skipped", reason="No launch was watched."))
         elif earlier.status == case.status == "ok":
             _compare_figures(earlier, case, (old.devices[earlier.device], new.devices[case.device]), found)
+        if case.capture:
+            _compare_kernel_statuses(earlier, case, found)
     found.unmatched += [Change(case, "status", case.status, None) for key, case in before.items() if key not in after]
     return found
 
@@ -119,8 +130,12 @@ def _compare_status(old: Case, new: Case, found: Comparison) -> None:
     determinism = Change(new, "deterministic", old.deterministic, new.deterministic)
     if new.is_faulty:
         (found.changes if old.is_faulty else found.regressions).append(status)
+    elif old.capture and old.is_faulty and all(kernel.status != "failed" for kernel in old.capture.kernels):
+        reason = f"The old program did not run, so its costs are not compared. {old.reason}"
+        found.unchecked.append(Change(new, "status", old.status, new.status, reason=reason))
     elif new.status != old.status:
         (found.improvements if new.status == "ok" else found.unchecked).append(status)
+        found.mended += new.status == "ok"
     elif new.capture:  # Its kernels are told one by one.
         return
     elif old.deterministic is not False and new.deterministic is False:
@@ -146,8 +161,10 @@ def _compare_figures(old: Case, new: Case, machines: tuple[Hardware, Hardware], 
         _compare_times(old, new, old.timing, new.timing, found)
     if is_comparable:
         _compare_kernels(old, new, found)
-    if old.capture and new.capture:
-        _compare_kernel_statuses(old.capture, new, found)
+    if old.capture and new.capture and old.capture.program != new.capture.program:
+        found.other_programs[shlex.join(old.capture.program)] = shlex.join(new.capture.program)
+    if _unaccounted(new) - _unaccounted(old):  # The work that seems to be saved may only have moved there.
+        found.improvements = [change for change in found.improvements if change.case is not new]
 
 
 def _is_comparable(old: Case, new: Case, machines: tuple[Hardware, Hardware], found: Comparison) -> bool:
@@ -187,9 +204,15 @@ def _compare_kernels(old: Case, new: Case, found: Comparison) -> None:
             found.regressions.append(Change(new, what, was.cost, was.cost * ratio, kernel=name))
 
 
-def _compare_kernel_statuses(old: Capture, new: Case, found: Comparison) -> None:
-    assert new.capture
-    before = {kernel.name: kernel for kernel in old.kernels}
+def _unaccounted(case: Case) -> Counter[str]:
+    """The launches of each kernel whose cost is not known."""
+    kernels = case.capture.kernels if case.capture else []
+    return Counter({kernel.name: kernel.launches for kernel in kernels if kernel.status == "skipped"})
+
+
+def _compare_kernel_statuses(old: Case, new: Case, found: Comparison) -> None:
+    assert old.capture and new.capture
+    before, more_unaccounted = {each.name: each for each in old.capture.kernels}, _unaccounted(new) - _unaccounted(old)
     for kernel in new.capture.kernels:
         was = before.get(kernel.name)
         status = Change(new, "status", was.status if was else "absent", kernel.status, kernel=kernel.name)
@@ -197,9 +220,24 @@ def _compare_kernel_statuses(old: Capture, new: Case, found: Comparison) -> None
             (found.unchecked if kernel.status == "skipped" else found.regressions).append(status)
         elif was and status.old != status.new:
             found.improvements.append(status)
+        elif more := more_unaccounted[kernel.name]:
+            status.reason = f"Its launches grew by {more:,}. {kernel.reason}"
+            found.unchecked.append(status)
+        elif kernel.status in ("wrong", "failed"):
+            status.reason = _new_hazards(old, new, kernel.name)
+            (found.regressions if status.reason else found.changes).append(status)
         if bool(kernel.atomics) != bool(was and was.atomics):
             change = Change(new, "deterministic", was and not was.atomics, not kernel.atomics, kernel=kernel.name)
             (found.regressions if kernel.atomics else found.improvements).append(change)
+
+
+def _new_hazards(old: Case, new: Case, kernel: str) -> str:
+    """Lines move, so a hazard is new if the kernel has more of its kind on its buffer than it had."""
+    before, after = (
+        [each for each in case.hazards if each.kernel == kernel and not each.harmless] for case in (old, new)
+    )
+    more = Counter((each.kind, each.buffer) for each in after) - Counter((each.kind, each.buffer) for each in before)
+    return told([each for each in after if more[each.kind, each.buffer]])
 
 
 def _method(timing: Timing) -> str:

@@ -41,7 +41,13 @@ def comment(found: Comparison, remarks: Sequence[str] = ()) -> list[Block]:
 
 def _total(change: Change) -> str:
     case, growth = change.case, f" ({change.new / change.old - 1:+.1%})" if change.old else ""
-    return f"{case.family} on {case.device}: {number(change.old)} → {number(change.new)} {unit_of(case)}{growth}."
+    assert case.capture
+    text = f"{case.family} on {case.device}: {number(change.old)} → {number(change.new)} {unit_of(case)}{growth}"
+    if missing := [kernel.name for kernel in case.capture.kernels if kernel.status == "skipped"]:
+        text += f", without what is unaccounted for ({listed(missing, 3)})"
+    if (case.capture.first, case.capture.last) != (1, case.capture.launches):
+        text += f", in launches {case.capture.first:,} to {case.capture.last:,} of {case.capture.launches:,}"
+    return f"{text}."
 
 
 def _kernel_sections(changes: list[KernelChange]) -> list[Block]:
@@ -96,6 +102,8 @@ def _title(found: Comparison) -> str:
         parts.append("no regression" if found.passes else "nothing could be compared")
     if still := [change for change in found.changes if change.what == "status"]:
         parts.append(f"{len(still)} still wrong or failed")
+    if unknown := [each for each in found.kernels if each.moved and each.new and each.new.cost is None]:
+        parts.append(f"{len(unknown)} changed and unaccounted for")
     if gone := len(found.stale) + sum(change.new is None for change in found.unmatched):
         parts.append(f"{gone} not run again")
     if found.doubtful:
@@ -117,6 +125,11 @@ def _remarks(found: Comparison) -> list[str]:
     if found.identical:
         which = "all of them" if len(found.identical) == found.compared else _some(found.identical)
         remarks.append(f"The compiled code is identical (same code as before) in {which}.")
+    if found.totals:
+        remarks.append("A program's costs and hazards are compared, and not its results: `capture --swap` does that.")
+    if any(change.case.sampled for change in found.totals):
+        remarks.append("In large launches, hazards and order were looked for in a sample of the blocks.")
+    remarks += [f"The programs differ: {old} against {new}." for old, new in found.other_programs.items()]
     if found.doubtful:
         remarks.append(f"Passing proves little in {_some(found.doubtful)}. {found.doubtful[0].doubt}")
     if found.stale:
@@ -154,7 +167,7 @@ def _row(change: Change) -> list[str]:
         name = f"{change.kernel} in {name}"
         reason = next(each.reason for each in change.case.capture.kernels if each.name == change.kernel)
     if change.what == "status":
-        return [name, reason[:300] or "status", old, new]
+        return [name, (change.reason or reason)[:300] or "status", old, new]
     if change.what == "deterministic":
         return [name, "newly deterministic" if new else "newly non-deterministic", _DETERMINISM[old], _DETERMINISM[new]]
     what, unit = change.what.replace("_", " "), " µs" if change.what.endswith("time") else ""

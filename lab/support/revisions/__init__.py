@@ -1,6 +1,7 @@
 """A git revision of the user's project, checked out beside the working tree without touching it."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import subprocess
@@ -12,7 +13,8 @@ from pathlib import Path
 
 from lab.errors import UsageError
 
-_LARGEST_COPY = 1 << 24
+_LONGEST_PATH = 4000
+_MOST_BYTES, _MOST_FILES = 1 << 26, 2000  # Of one file or folder that is copied for the base. A larger one is linked.
 
 
 def in_revision(path: Path) -> Path:
@@ -54,10 +56,13 @@ def working_tree() -> Revision:
 
 
 def from_here(word: str) -> str:
-    """An absolute path into the working tree, made relative so that it means the same in another revision."""
-    tree = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel"))
-    is_inside = Path(word).is_absolute() and Path(word[:4000]).resolve().is_relative_to(tree)
-    return os.path.relpath(Path(word).resolve()) if is_inside else word
+    """A path that means the same in another revision: relative within the working tree, and absolute outside it."""
+    if not word.startswith(("/", "../")) or len(word) > _LONGEST_PATH:
+        return word
+    tree, path = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel")), Path(word).resolve()
+    if path.is_relative_to(tree):
+        return os.path.relpath(path)
+    return word if Path(word).is_absolute() else str(path)
 
 
 @contextlib.contextmanager
@@ -72,7 +77,7 @@ def checked_out(revision: str, named: Sequence[str]) -> Iterator[Revision]:
     with tempfile.TemporaryDirectory() as scratch:
         checkout = Path(scratch).resolve() / tree.name
         _write_out(tree, commit, checkout)
-        borrowed = _lend(tree, checkout, [Path(word).resolve() for word in named if os.path.isfile(word)])  # noqa: PTH113
+        borrowed = _lend(tree, checkout, _endings(named))
         (folder := checkout / here.relative_to(tree)).mkdir(parents=True, exist_ok=True)
         places = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
         own = {"LAB_TREE": str(tree), "LAB_CHECKOUT": str(checkout), "PYTHONPATH": places, "PWD": str(folder)}
@@ -92,7 +97,20 @@ def _write_out(repository: Path, commit: str, checkout: Path) -> None:
             _write_out(repository / path, facts.split()[2], checkout / path)
 
 
-def _lend(tree: Path, checkout: Path, named: Sequence[Path]) -> list[str]:
+def _endings(words: Sequence[str]) -> tuple[str, ...]:
+    """How the paths end of the files that a command line names, the module after `-m` among them."""
+    files = [str(Path(word).resolve()) for word in words if os.path.isfile(word)]  # noqa: PTH113
+    modules = [name.replace(".", "/") for flag, name in itertools.pairwise(words) if flag == "-m"]
+    return (*files, *(f"/{module}{ending}" for module in modules for ending in (".py", "/__main__.py")))
+
+
+def _is_small(path: Path) -> bool:
+    """Whether a file or folder is quickly copied."""
+    inside = list(itertools.islice(path.rglob("*"), _MOST_FILES + 1))
+    return len(inside) <= _MOST_FILES and sum(each.lstat().st_size for each in [path, *inside]) <= _MOST_BYTES
+
+
+def _lend(tree: Path, checkout: Path, named: tuple[str, ...]) -> list[str]:
     """Give the checkout what git ignores, new data files, and new Python that is named or lies beside such a file.
 
     Other new Python stays out, since it could take the place of the revision's own.
@@ -103,14 +121,16 @@ def _lend(tree: Path, checkout: Path, named: Sequence[Path]) -> list[str]:
         return [path for path in paths if (tree / path).exists() and not os.path.lexists(checkout / path)]
 
     new, ignored = missing("--cached", "--others"), missing("--others", "--ignored", "--directory")
-    borrowed = [path for path in new + ignored if tree / path in named]
+    borrowed = [path for path in new + ignored if str(tree / path).endswith(named)]
     beside = {path.parent for path in borrowed}
     wanted = [path for path in new if path.suffix != ".py" or path.parent in beside]
     for path in wanted + [path for path in ignored if path.name != "__pycache__"]:
         with contextlib.suppress(FileExistsError, NotADirectoryError):  # The revision has a file of that name.
             (checkout / path).parent.mkdir(parents=True, exist_ok=True)
-            if (tree / path).is_dir() or (tree / path).stat().st_size > _LARGEST_COPY:
+            if not _is_small(tree / path):
                 (checkout / path).symlink_to(tree / path)
+            elif (tree / path).is_dir():
+                shutil.copytree(tree / path, checkout / path, symlinks=True)
             else:
                 shutil.copy(tree / path, checkout / path)
     return [str(path) for path in borrowed]

@@ -82,3 +82,61 @@ def test_a_family_that_is_new_runs_against_each_revisions_own_code(project):
 
 def test_an_unknown_revision_is_refused(project):
     assert "git knows no commit 'nowhere'" in lab(project, "review", "nowhere", "--", "app.py", status=2).text
+
+
+RACING = """
+import warp as wp
+
+@wp.kernel
+def mark(first: wp.array[int], second: wp.array[int]):
+    first[0] = wp.tid()
+    second[wp.tid()] = wp.tid()
+
+a, b = wp.zeros(64, dtype=int), wp.zeros(64, dtype=int)
+wp.launch(mark, 64, [a, b])
+wp.utils.array_scan(a, b)
+"""
+
+
+def reviewed(folder, old, new, *words, status):
+    write(folder / "app.py", old)
+    git(folder, "init", "-q")
+    git(folder, "add", ".")
+    git(folder, "commit", "-qm", "Begin")
+    write(folder / "app.py", new)
+    done = lab(folder, "review", "HEAD", "--device", "ptx", *(words or ["--", "app.py"]), status=status)
+    return done.text.partition("## Kernel lab: ")[2].partition("\nAt ")[0]
+
+
+def test_an_old_hazard_that_only_moves_passes_and_is_still_told(tmp_path):
+    assert reviewed(tmp_path, RACING, "\n\n" + RACING, status=0).startswith("no regression, 1 still wrong")
+
+
+def test_a_second_hazard_in_a_kernel_regresses(tmp_path):
+    comment = reviewed(tmp_path, RACING, RACING.replace("second[wp.tid()]", "second[0]"), status=1)
+    assert comment.startswith("mark regressed") and "buffer 'second'" in comment and "buffer 'first'" not in comment
+
+
+def test_a_base_that_does_not_run_hides_no_hazard(tmp_path):
+    comment = reviewed(tmp_path, "raise SystemExit(1)", RACING, status=1)
+    assert comment.startswith("mark regressed") and "The old program did not run" in comment
+
+
+def test_watching_no_launch_does_not_pass(tmp_path):
+    assert "No launch was watched" in reviewed(tmp_path, RACING, RACING, "--launches=5:9", "--", "app.py", status=1)
+
+
+def test_work_that_moves_to_where_it_is_unaccounted_for_is_no_improvement(tmp_path):
+    comment = reviewed(tmp_path, RACING + "wp.launch(mark, 64, [a, b])", RACING + "wp.utils.array_scan(a, b)", status=1)
+    assert "without what is unaccounted for" in comment and "Its launches grew by 1" in comment
+    assert "Improvements" not in comment
+
+
+def test_the_base_borrows_a_new_module_and_writes_to_its_own_copy_of_an_ignored_folder(tmp_path):
+    (tmp_path / "saved").mkdir()
+    write(tmp_path / "saved" / "log", "")
+    write(tmp_path / ".gitignore", "saved/\nbench.py")
+    write(tmp_path / "bench.py", "import app")
+    old, new = (RACING + f"open('saved/log', 'a').write('{age}')" for age in ("old", "new"))
+    assert "The base has no bench.py" in reviewed(tmp_path, old, new, "--", "-m", "bench", status=0)
+    assert (tmp_path / "saved" / "log").read_text().strip() == "new"
