@@ -44,10 +44,12 @@ def extract(folder: Path, name: str, out: Path) -> str:
     write_launches(data, kernel, snapshots)
     out.write_text(_family_file(kernel, snapshots, terms, data.name), encoding="utf-8")
     told = f"Wrote {out}, and {len(snapshots)} of the kernel's launches in {data}."
+    if terms.wider:
+        told += f" Wider tolerance: {', '.join(terms.wider)}."
     if terms.unordered:
         told += f" Compared as sets: {'; '.join(', '.join(names) for names in terms.unordered)}."
     if terms.ignored:
-        told += f" Not compared, since they follow the order of threads: {', '.join(terms.ignored)}."
+        told += f" Not compared, since the kernel does not repeat them: {', '.join(terms.ignored)}."
     return told
 
 
@@ -157,17 +159,18 @@ def _described(snapshot: Snapshot) -> str:
 
 def _terms(terms: Terms) -> str:
     lines = [f"tolerance={terms.tolerance:g},"]
-    if terms.is_loosened:
-        lines[0] += "  # What the kernel needs against itself, with its threads in other orders."
+    if terms.wider:
+        lines.append("# What these need for the kernel to pass against itself, with its threads in other orders.")
+        lines.append(f"wider={terms.wider!r},")
     if terms.unordered:
         lines.append(
             "# Lists whose rows come in the order of atomics, each with the axis of its rows. Compared as sets."
         )
         lines.append(f"unordered={terms.unordered!r},")
     if terms.ignored:
-        lines.append("# These change with the order of threads and are no such list, so any values pass.")
+        lines.append("# These differ from run to run and are no such list, so any values pass.")
         lines.append(f"ignored={terms.ignored!r},")
-    return lines[0].removesuffix(",") if lines == [lines[0].split()[0]] else "".join(f"\n    {x}" for x in lines) + "\n"
+    return lines[0].removesuffix(",") if len(lines) == 1 else "".join(f"\n    {x}" for x in lines) + "\n"
 
 
 def _rival_kernel(kernel: SavedKernel) -> str:

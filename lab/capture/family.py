@@ -15,6 +15,7 @@ from lab.model.numbers import computable, is_float
 from lab.support import witness
 
 Lists = Mapping[tuple[str, ...], int]
+_LEAST_SENTINEL, _SENTINEL_GAP = 1e6, 1e3
 _ANYTHING = 1e300  # Finite, so that the check says that it proves little.
 
 
@@ -25,13 +26,22 @@ class Captured:
         witness.note(Path(file))
         self.kernel, self._snapshots = read_launches(Path(file))
 
-    def family(self, tolerance: float = 1e-5, *, unordered: Lists | None = None, ignored: Sequence[str] = ()) -> Family:
-        """Its axis `launch` picks one of them. Any values pass in the outputs that are `ignored`."""
+    def family(
+        self,
+        tolerance: float = 1e-5,
+        *,
+        wider: Mapping[str, float] | None = None,
+        unordered: Lists | None = None,
+        ignored: Sequence[str] = (),
+    ) -> Family:
+        """Its axis `launch` picks one of them. `wider` gives outputs their own tolerance, and `ignored` no check."""
         from lab.capture.snapshots import inputs_of
 
-        snapshots, lists = self._snapshots, unordered or {}
-        for name in set(ignored).difference(*(snapshot.after for snapshot in snapshots)):
-            raise UsageError(f"`ignored`: {unknown('output', name, snapshots[0].after)}")
+        snapshots, lists, own = self._snapshots, unordered or {}, wider or {}
+        for name in {*ignored, *own}.difference(*(snapshot.after for snapshot in snapshots)):
+            raise UsageError(
+                f"`{'wider' if name in own else 'ignored'}`: {unknown('output', name, snapshots[0].after)}"
+            )
 
         def make(rng: np.random.Generator, launch: int = len(snapshots)) -> dict[str, Any]:
             if not 1 <= launch <= len(snapshots):
@@ -43,7 +53,7 @@ class Captured:
             make,
             answers,
             tolerance,
-            allowance=lambda snapshot: allowances(snapshot, tolerance, lists, ignored),
+            allowance=lambda snapshot: allowances(snapshot, tolerance, lists, ignored, own),
             unordered=lists,
             replaces=self.kernel.name,
         )
@@ -57,7 +67,11 @@ def answers(snapshot: Snapshot) -> dict[str, np.ndarray]:
 
 
 def allowances(
-    snapshot: Snapshot, tolerance: float, lists: Lists, ignored: Sequence[str] = ()
+    snapshot: Snapshot,
+    tolerance: float,
+    lists: Lists,
+    ignored: Sequence[str] = (),
+    wider: Mapping[str, float] | None = None,
 ) -> dict[str, np.ndarray]:
     """A float that is written may be off by `tolerance` times its size plus that of a typical one.
 
@@ -66,7 +80,8 @@ def allowances(
     written = {
         name: snapshot.written.get(name, after != snapshot.before[name]) for name, after in snapshot.after.items()
     }
-    found = {name: _allowance(after, written[name], tolerance) for name, after in snapshot.after.items()}
+    tolerances = dict.fromkeys(snapshot.after, tolerance) | dict(wider or {})
+    found = {name: _allowance(after, written[name], tolerances[name]) for name, after in snapshot.after.items()}
     for names, axis in lists.items():
         members = [name for name in ((names,) if isinstance(names, str) else names) if name in found]
         rows = [written[name].any(axis=tuple(range(axis + 1, written[name].ndim))) for name in members]
@@ -82,7 +97,16 @@ def _allowance(after: np.ndarray, written: np.ndarray, tolerance: float) -> np.n
         return np.zeros(after.shape)
     with np.errstate(invalid="ignore"):
         values = computable(after).astype(np.float64)
-    sizes = np.where(written & np.isfinite(values), np.abs(values), 0)
+    sizes = without_sentinels(np.where(written & np.isfinite(values), np.abs(values), 0))
     largest = sizes.max(initial=0)
     typical = largest * math.sqrt(np.square(sizes / (largest or 1)).sum() / max(np.count_nonzero(sizes), 1))
-    return np.where(np.isnan(values), np.inf, written * tolerance * np.minimum(sizes + typical, largest))
+    own = np.where(np.isfinite(values), np.abs(values), 0)
+    return (written & np.isfinite(values)) * tolerance * np.maximum(own, np.minimum(sizes + typical, largest))
+
+
+def without_sentinels(sizes: np.ndarray) -> np.ndarray:
+    """With 0 for marks such as 1e10 for "no hit", which say nothing of how large the other values are."""
+    is_huge = sizes >= _LEAST_SENTINEL
+    rest = sizes.max(initial=0, where=~is_huge)
+    is_apart = 0 < rest * _SENTINEL_GAP <= sizes.min(initial=np.inf, where=is_huge)
+    return np.where(is_huge, 0, sizes) if is_apart else sizes

@@ -21,10 +21,10 @@ Trial = tuple[Snapshot, dict[str, np.ndarray]]  # A launch, and what it left in 
 
 @dataclass
 class Terms:
-    """The arguments of `Captured.family`. `is_loosened` says that the tolerance is not the usual one."""
+    """The arguments of `Captured.family`."""
 
     tolerance: float
-    is_loosened: bool = False
+    wider: dict[str, float] = field(default_factory=dict)
     unordered: dict[tuple[str, ...], int] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
 
@@ -37,17 +37,17 @@ def terms_for(trials: Sequence[Trial]) -> Terms:
     ladder = [usual, *(10.0**-n for n in range(11, 1, -1) if usual < 10.0**-n <= _LOOSEST)]
     terms = Terms(usual)
     moving = [name for name in types if not _pass(trials, (name,), None, ladder[-1] / _MARGIN)]
-    for axis in range(_MOST_AXES):
-        while group := _list_among(trials, moving, axis, ladder[-1]):
-            terms.unordered[group] = axis
+    for along in range(_MOST_AXES):
+        while group := _list_among(trials, moving, along, ladder[-1]):
+            terms.unordered[group] = along
             moving = [name for name in moving if name not in group]
     terms.ignored = moving
     listed = [name for names in terms.unordered for name in names]
     groups: dict[tuple[str, ...], int | None] = {(name,): None for name in types if name not in moving + listed}
     groups |= terms.unordered
-    enough = (each for each in ladder if all(_pass(trials, *group, each / _MARGIN) for group in groups.items()))
-    terms.tolerance = next(enough, ladder[-1])
-    terms.is_loosened = terms.tolerance > usual
+    for names, axis in groups.items():
+        enough = next((each for each in ladder if _pass(trials, names, axis, each / _MARGIN)), ladder[-1])
+        terms.wider |= {name: enough for name in names if enough > usual and is_float(types[name])}
     return terms
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lab.capture.family import without_sentinels
 from lab.model.numbers import computable
 
 _PER_PLACE = 8
@@ -51,4 +52,5 @@ def _difference(old: np.ndarray, new: np.ndarray) -> float:
         old, new = old.astype(float), new.astype(float)
         distance = np.nan_to_num(np.abs(new - old), nan=np.inf, posinf=np.inf)
     distance[(old == new) | (np.isnan(old) & np.isnan(new))] = 0
-    return float(distance.max(initial=0) / (np.abs(old).max(initial=0, where=np.isfinite(old)) or 1))
+    sizes = without_sentinels(np.where(np.isfinite(old), np.abs(old), 0))
+    return float(distance.max(initial=0) / (sizes.max(initial=0) or 1))

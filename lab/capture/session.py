@@ -16,7 +16,7 @@ from lab.capture.kernels import Call, Handle
 from lab.capture.machine import Machine, Seen
 from lab.capture.order import OUTCOME, READINGS, Order, Outcome
 from lab.capture.readings import Readings
-from lab.capture.snapshots import Places, note_changes, words_in
+from lab.capture.snapshots import Places, gradients, note_changes, words_in
 from lab.capture.swap import Swap
 from lab.capture.tally import Tally
 from lab.devices import kind_of
@@ -113,7 +113,8 @@ class Session:
         seen = self.machine.launch(call, watched)
         if not seen.unaccounted:
             note_changes(snapshot, places.contents(self.machine.read))
-            self.keeper.add(call.kernel, snapshot, {**self.tally.costs, name: self.tally.costs[name] or math.inf})
+            costs = {**self.tally.costs, name: self.tally.costs[name] or math.inf}
+            self.keeper.add(_as_launched(call), snapshot, costs)
         return seen
 
     def _hidden_arguments(self, call: Call) -> str:
@@ -126,6 +127,9 @@ class Session:
             for path, _, word in words_in(field, data):
                 if path in leaves and not leaves[path].ndim and self.machine.allocations.around(word):
                     return f"its argument '{path}' is a raw pointer"
+        for each in gradients(call.kernel.fields, call.arguments) if call.handle.adjoint else ():
+            if not each.is_passed:
+                return f"the gradient of '{each.path}' is not among its adjoint arguments"
         return ""
 
     def move(self, to: int, size: int, source: int | bytes, origin: Origin) -> None:
@@ -224,8 +228,15 @@ class Session:
         launches = f"all {swap.launches:,} launches" if swap.launches > 1 else "one launch"
         checked = f"'{rival.variant}' agrees with '{rival.kernel}' in {launches}"
         case.remarks += [f"{checked}, to {swap.error:.1e} of the largest value.", *swap.remarks]
+        if swap.unwatched:
+            case.remarks.append(f"Hazards were not looked for in {swap.unwatched:,} of those, which were not watched.")
         if 2 * swap.doubted > swap.launches:
             case.doubt = f"{case.doubt} {swap.doubt}".strip()
         case.sources |= swap.program.sources
         for row in (row for row in case.capture.kernels if row.name == rival.kernel):
             row.code = "+".join(binary.figures.hash for binary in swap.program.binaries.values())
+
+
+def _as_launched(call: Call) -> SavedKernel:
+    found = gradients(call.kernel.fields, call.arguments) if call.handle.adjoint else ()
+    return msgspec.structs.replace(call.kernel, consumes=[each.path for each in found if each.is_consumed])

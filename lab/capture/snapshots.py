@@ -14,7 +14,8 @@ from lab.model.plan import Arguments
 from lab.model.program import View
 from lab.ptx.shapes import C
 
-_ARRAY = struct.Struct("<QQ4i4iH")  # Warp's array_t: data, gradient, shape, strides and ndim.
+_ARRAY = struct.Struct("<QQ4i4iHH")  # Warp's array_t: data, gradient, shape, strides, ndim and flags.
+_RETAINS_GRADIENT = 1
 Read = Callable[[int, int], np.ndarray]
 
 
@@ -64,10 +65,28 @@ def _strides(shape: tuple[int, ...], dtype: str) -> tuple[int, ...]:
 def _arrays(fields: Sequence[Field], arguments: Sequence[bytes]) -> Iterator[_Array]:
     for field, data in zip(fields, arguments, strict=True):
         for path, start, leaf in (each for each in field.leaves() if each[2].ndim):
-            address, _, *numbers, ndim = _ARRAY.unpack_from(data, start)
+            address, _, *numbers, ndim, _ = _ARRAY.unpack_from(data, start)
             shape, strides = (*numbers[: leaf.ndim], *leaf.element), numbers[4 : 4 + leaf.ndim]
             if ndim and (address or 0 in shape):
                 yield _Array(path, address, leaf.dtype, shape, (*strides, *_strides(leaf.element, leaf.dtype)))
+
+
+@dataclass
+class Gradient:
+    """An array of a backward launch that has a gradient of its own. The launch clears that if it `is_consumed`."""
+
+    path: str
+    is_passed: bool
+    is_consumed: bool
+
+
+def gradients(fields: Sequence[Field], arguments: Sequence[bytes]) -> Iterator[Gradient]:
+    """The second half of a backward launch's arguments are the adjoints of the first."""
+    for field, data, adjoint in zip(fields, arguments, arguments[len(fields) // 2 :], strict=False):
+        for path, start, _ in (each for each in field.leaves() if each[2].ndim):
+            (_, own, *_, flags), passed = _ARRAY.unpack_from(data, start), _ARRAY.unpack_from(adjoint, start)[0]
+            if own:
+                yield Gradient(path, bool(passed), passed == own and not flags & _RETAINS_GRADIENT)
 
 
 @dataclass
@@ -137,7 +156,7 @@ def note_uses(snapshot: Snapshot, uses: dict[str, np.ndarray]) -> None:
         written, is_fresh = (by_element & C.WRITTEN).any(axis=-1), (by_element == C.WRITTEN).all(axis=-1)
         if written.any():
             after = snapshot.after.setdefault(name, before)
-            poison = np.array(np.nan, before.dtype) if is_float(before.dtype) else ~after
+            poison = np.where(after == after, np.nan, 1).astype(before.dtype) if is_float(before.dtype) else ~after
             snapshot.before[name], snapshot.written[name] = np.where(is_fresh, poison, before), written
 
 

@@ -36,7 +36,7 @@ class Swap:
         self.rival, self.machine = rival, machine
         self.family: Family | None = None
         self.trouble: tuple[str, str] | None = None
-        self.launches = self.doubted = 0
+        self.launches = self.unwatched = self.doubted = 0
         self.declined: Counter[str] = Counter()
         self.doubt, self.error = "", 0.0
         self.remarks: dict[str, None] = {}
@@ -85,6 +85,7 @@ class Swap:
             self.trouble = "wrong", " ".join([checked.complaint, *program.suspicions])
             raise Fault(checked.complaint)
         self.launches, self.error = self.launches + 1, max(self.error, checked.error or 0.0)
+        self.unwatched += not watched
         if doubt := doubt_of(program, problem):
             self.doubted, self.doubt = self.doubted + 1, doubt
         self.remarks |= {f"Waived: {waiver.reason}": None for waiver in program.waivers}
@@ -130,10 +131,15 @@ def _problem(family: Family, call: Call, snapshot: Snapshot) -> Problem:
 
     def allowance(**given: Any) -> dict[str, np.ndarray]:
         own = call_by_name(family.allowance, given) if family.allowance else {}
-        found = {name: np.where(np.isnan(after[name]), np.inf, own[name]) for name in own.keys() & after.keys()}
+        found = {name: _nan_stays(after[name], own[name]) for name in own.keys() & after.keys()}
         if found.keys() == after.keys():
             return found
         return captured.allowances(snapshot, family.tolerance, lists) | found
 
     judge = replace(family, reference=captured.answers, allowance=allowance, unordered=lists, floor=None)
     return problem_from(judge, inputs_of(call.kernel.fields, snapshot))
+
+
+def _nan_stays(after: np.ndarray, allowance: np.ndarray) -> np.ndarray:
+    """Where the kernel leaves NaN so must the rival, unless nobody reads it."""
+    return np.where(np.isnan(after) & ~np.isinf(allowance), 0, allowance)

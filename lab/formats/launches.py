@@ -45,7 +45,10 @@ class Field(Struct, frozen=True, omit_defaults=True):
 
 
 class SavedKernel(Struct, frozen=True, eq=False):
-    """A Warp kernel as a program launched it. `axes` are those of its `wp.tid()`, and `source` is its Python."""
+    """A Warp kernel as a program launched it. `axes` are those of its `wp.tid()`, and `source` is its Python.
+
+    A backward kernel `consumes` the adjoints of those arrays: they are the arrays' own gradients, which it clears.
+    """
 
     name: str
     place: str
@@ -58,6 +61,7 @@ class SavedKernel(Struct, frozen=True, eq=False):
     cooperates: bool
     block: int
     shared_bytes: int
+    consumes: list[str] = []
 
 
 @dataclass(repr=False, eq=False)

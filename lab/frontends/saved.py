@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from lab.errors import Fault, Unsupported
@@ -26,7 +27,8 @@ def _lower(step: Launch, plan: Plan) -> Lowered:
     if len(step.args) != len(saved.fields):
         raise Fault(f"Kernel '{saved.name}' takes {len(saved.fields)} arguments, but got {len(step.args)}.")
     dim = (*dim, block) if step.tiled else dim
-    parameters = [arguments.bounds_of(dim, saved.axes), *map(_packed, saved.fields, step.args)]
+    packed = _with_gradients(saved, list(map(_packed, saved.fields, step.args)))
+    parameters = [arguments.bounds_of(dim, saved.axes), *packed]
     grid = arguments.grid(saved.grid_stride, max(math.prod(dim), 1), block, step.max_blocks)
     return Lowered(saved.name, _binary(saved, plan), grid, (block, 1, 1), saved.shared_bytes, parameters, saved.lines)
 
@@ -45,6 +47,16 @@ def _binary(saved: SavedKernel, plan: Plan) -> Binary:
         return cached("binaries", key, Binary, lambda: assemble(saved.name, binary.symbol, ptx, arch))
     except Fault as fault:
         raise Unsupported(f"Kernel '{saved.name}' needs a later GPU than sm_{arch}. Capture it for that.") from fault
+
+
+def _with_gradients(saved: SavedKernel, packed: list[Parameter]) -> list[Parameter]:
+    """An array's second word points at its gradient."""
+    linked = list(packed)
+    for number, adjoint in enumerate(packed[len(packed) // 2 :] if saved.consumes else ()):
+        starts = [start for path, start, _ in saved.fields[number].leaves() if path in saved.consumes]
+        own = [(position + 8, *target) for position, *target in adjoint.pointers if position in starts]
+        linked[number] = msgspec.structs.replace(packed[number], pointers=(*packed[number].pointers, *own))
+    return linked
 
 
 def _packed(field: Field, value: Any) -> Parameter:

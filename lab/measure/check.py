@@ -199,6 +199,8 @@ def compare(
                 distance = np.maximum(distance, got != expected)
             distance[np.isnan(distance)] = np.inf
             distance[(got == expected) | np.isinf(allowance)] = 0
+            if output.allowance is not None:
+                distance[(got != got) & (expected != expected) & (allowance == 0)] = 0
             if covered is not None:
                 distance[~covered[part]] = 0
             excess = np.where(distance <= allowance, 0, np.minimum(distance, 1e100) / np.maximum(allowance, 1e-100))

@@ -1,10 +1,12 @@
 """Tests the check itself: would it pass an output of zeros, or an in-place one that was left as it was?"""
 
+import math
+
 import numpy as np
 
 from lab.measure.check import allowance_of, largest_of
 from lab.model.buffers import Data
-from lab.model.numbers import computable
+from lab.model.numbers import computable, is_float
 from lab.model.problem import Output, Problem
 from lab.model.program import Program
 
@@ -12,7 +14,33 @@ from lab.model.program import Program
 def doubt_of(program: Program, problem: Problem) -> str:
     """Why passing the check proves little here. Empty if it proves what it should."""
     blind = [blind_spot(name, problem.outputs[name], problem.inputs.get(name)) for name in program.outputs]
-    return " ".join(filter(None, blind + program.doubts))
+    return " ".join(filter(None, blind + _indices(problem) + _parts(problem) + program.doubts))
+
+
+def _indices(problem: Problem) -> list[str]:
+    """Comparing each list as a set cannot see which row of one points at which of another."""
+    lists = [names for names, _ in problem.lists if not any(is_float(problem.outputs[each].dtype) for each in names)]
+    return [
+        f"'{names[0]}' is compared as a set, so if it holds indices into another list, a wrong one passes."
+        for names in lists
+        if len(problem.lists) > 1
+    ]
+
+
+def _parts(problem: Problem) -> list[str]:
+    """A list has one counter. Many for one list, as in a counting sort, each have a part of it."""
+    listed, changes = {name for names, _ in problem.lists for name in names}, {}
+    for name in (problem.outputs.keys() & problem.inputs.keys()) - listed if listed else ():
+        output = problem.outputs[name]
+        if output.expected and not is_float(output.dtype):
+            changes[name] = np.count_nonzero(output.expected.spread() != problem.inputs[name].spread())
+    fewest, counter = min(((count, name) for name, count in changes.items() if count), default=(0, ""))
+    return [
+        f"'{names[0]}' is compared as one set, but '{counter}' has {fewest} counters. If each has its own part of the "
+        "list, a row in the wrong part passes."
+        for names, axis in problem.lists
+        if fewest > math.prod(problem.outputs[names[0]].shape[:axis])
+    ]
 
 
 def blind_spot(name: str, output: Output, before: Data | None = None) -> str:

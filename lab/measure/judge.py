@@ -60,6 +60,8 @@ def _run(problem: Problem, baseline: Variant, devices: Iterable[Device]) -> tupl
                 if allowance is not None and index:
                     allowance = Data(np.broadcast_to(allowance, (index.states, *output.shape[1:])), index).spread()
                 expected = Data(computable(loaded.result(loaded.program.outputs[name])).copy())
+                if allowance is not None and np.isnan(expected.array).any():  # Only a reference may ask for NaN.
+                    allowance = np.maximum(allowance, np.finfo(np.float64).tiny)
                 outputs[name] = replace(output, expected=expected, allowance=allowance)
         note = f"Checked against the baseline '{baseline.name}', since the family has no reference."
         result = replace(problem, outputs=outputs, notes=[*problem.notes, note])

@@ -39,7 +39,7 @@ def in_expected_order(columns: Sequence[Column], axis: int) -> list[np.ndarray]:
         is_live = np.isfinite(rows(column.allowance))
         if column.before is not None:
             old, new = rows(column.before), rows(column.expected)
-            is_live &= (old != new) & (new == new)
+            is_live &= (old != new) & ((old == old) | (new == new))
         moves |= is_live.any(axis=1)
     live = np.flatnonzero(moves)
     ordered = sorted(columns, key=lambda column: is_float(column.actual.dtype))  # Integers sort without rounding.
@@ -65,7 +65,7 @@ def _paired(actual: np.ndarray, expected: np.ndarray, allowance: np.ndarray) -> 
 
     def misfit(got: np.ndarray, row: np.ndarray | int) -> np.ndarray:
         distance = np.nan_to_num(np.abs(got - expected[row]), nan=np.inf)
-        distance[(got == expected[row]) | np.isinf(allowance[row])] = 0
+        distance[(got == expected[row]) | (np.isnan(got) & np.isnan(expected[row])) | np.isinf(allowance[row])] = 0
         return (np.minimum(distance, 1e100) / np.maximum(allowance[row], 1e-100)).max(axis=1)
 
     lost = np.flatnonzero(misfit(actual[source], np.arange(len(source))) > 1)

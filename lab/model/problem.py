@@ -172,12 +172,13 @@ def _add_answers(problem: Problem, family: Family, batch: Batch, index: Index | 
             dtype = np.dtype(np.float32) if answer.dtype.kind == "f" else answer.dtype
         answer = computable(answer)
         allowance = np.asarray(allowances[name], np.float64) if name in allowances else None
-        unread = np.broadcast_to(False if allowance is None else np.isinf(allowance), answer.shape)
+        meant = np.broadcast_to(False if allowance is None else np.isinf(allowance) | (allowance == 0), answer.shape)
         known = family.reference is not None or name in batch.answers
-        if known and np.any(np.isnan(answer) & ~unread):
-            at = np.argwhere(np.isnan(answer) & ~unread)[0].tolist()
+        if known and np.any(np.isnan(answer) & ~meant):
+            at = np.argwhere(np.isnan(answer) & ~meant)[0].tolist()
             raise BadAnswer(
-                f"Family '{family.name}' expects NaN at {name}{at}. Give such elements an infinite allowance."
+                f"Family '{family.name}' expects NaN at {name}{at}. Give such elements an infinite allowance, "
+                "or 0 if they must be NaN."
             )
         if allowance is not None and np.any(~(allowance >= 0)):
             raise BadAnswer(f"The allowance of family '{family.name}' for '{name}' holds NaN, or is negative.")
