@@ -10,7 +10,7 @@ from lab.predict.plans import judged
 
 
 def settle(results: Results) -> None:
-    """Take the predictions from contenders that are wrong anywhere, and give the others their speedups."""
+    """Take predictions and wins from contenders that are wrong anywhere, and give the others their speedups."""
     for experiment in results.experiments.values():
         sheets = sheets_of(results, experiment)
         for sheet in (sheet for sheet in sheets if sheet.kind.predicts):
@@ -21,7 +21,10 @@ def settle(results: Results) -> None:
             for _, row in sheet.grid:
                 for case in row.values():
                     _rate(case, row.get(sheet.baseline))
-    for searched in (each for each in searched_in(results) if each.kind.predicts):
+    searches = searched_in(results)
+    for searched in (each for each in searches if each.best is None):
+        searched.search.winner = None  # An earlier command's, which a later one found wrong.
+    for searched in (each for each in searches if each.kind.predicts):
         for key in searched.trials.keys() & searched.faults.keys():
             _withhold(searched.trials[key], searched.faults[key])
         for case in searched.trials.values():

@@ -42,6 +42,11 @@ class Searched:
         return {setting_key(case.parameters): case for case in sorted(own, key=lambda case: case.trial or 0)}
 
     @property
+    def is_current(self) -> bool:
+        """Whether the latest command searched here."""
+        return any(not case.carried_over for case in self.trials.values())
+
+    @property
     def default(self) -> Case | None:
         return self.trials.get(setting_key(self.search.default))
 
@@ -78,6 +83,17 @@ class Searched:
         """Its row from being measured afresh."""
         return next((c for c in self.rows if c.stage == "final" and self._is_own(c) and _has(c, setting)), None)
 
+    @cached_property
+    def is_refuted(self) -> bool:
+        """Whether the leader, measured afresh, showed no gain over the default."""
+        fresh = self.final(self.leader.parameters) if self.leader else None
+        return bool(fresh and fresh.speedup and fresh.speedup.value <= 1 and self.has_a_sound_default)
+
+    def loss(self, key: str) -> float:
+        """A setting's time over the winner's. Where the leader was refuted, none is held to beat the default."""
+        least = self.times[setting_key(self.search.default)] if self.is_refuted else min(self.times.values())
+        return max(self.times[key] / least, 1.0)
+
     @property
     def best(self) -> Case | None:
         """The winner's row: its fresh one, if it has that."""
@@ -113,7 +129,10 @@ def paired_us(case: Case, default: Case | None) -> float | None:
 
 
 def searched_in(results: Results) -> list[Searched]:
-    """Rows that a resumed search did not ask for again are of an earlier space or code, and are left out."""
+    """Rows that a resumed search did not ask for again are of an earlier space or code, and are left out.
+
+    But a wrong answer stands until its point is searched again, since nothing says that the code has been mended.
+    """
 
     def group(experiment: str, variant: str, device: str) -> tuple[str, str, str]:
         return experiment, variant, results.devices[device].folder
@@ -126,11 +145,15 @@ def searched_in(results: Results) -> list[Searched]:
     for search in results.searches:
         points.setdefault(group(*search.identity[:3]), []).append(search.axes)
     fresh = {key: [case for case in cases if not case.carried_over] for key, cases in rows.items()}
+    for key, cases in rows.items():
+        repeated = [case.axes for case in fresh[key] if case.stage == "search"]
+        earlier = [point for point in points.get(key, []) if point not in repeated]
+        fresh[key] += [case for case in cases if case.carried_over and case.status == "wrong" and case.axes in earlier]
     found = []
     for search in results.searches:
         key = group(*search.identity[:3])
         each = Searched(search, results.devices[search.device], fresh.get(key, []), points[key])
-        found.append(each if each.trials else Searched(search, each.hardware, rows.get(key, []), points[key]))
+        found.append(each if each.is_current else Searched(search, each.hardware, rows.get(key, []), points[key]))
     return found
 
 
@@ -156,13 +179,13 @@ class Compromise:
 
 
 def compromise(group: Sequence[Searched]) -> Compromise | None:
-    """The best on average, of the settings that were tried at every point and may win at each."""
+    """The best on average, of the settings that were tried and may win at every point. The default wins ties."""
     found = [
-        Compromise(group[0].trials[key].parameters, [each.times[key] / min(each.times.values()) for each in group])
+        Compromise(group[0].trials[key].parameters, [each.loss(key) for each in group])
         for key in group[0].times
-        if all(key in each.times for each in group)
+        if len(group) > 1 and all(key in each.times for each in group)
     ]
-    return min(found, key=lambda each: each.mean, default=None) if len(group) > 1 else None
+    return min(found, key=lambda each: (each.mean, each.setting != group[0].search.default), default=None)
 
 
 @dataclass

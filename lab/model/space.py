@@ -122,14 +122,23 @@ def _literal(name: str, value: Any) -> Any:
     )
 
 
-def _defaults(function: Callable[..., Any], names: Iterable[str]) -> Setting:
+def _defaults(function: Callable[..., Any], space: Mapping[str, Sequence[Any]]) -> Setting:
     keywords = dict(list(inspect.signature(function).parameters.items())[1:])
-    for name in names:
+    for name in space:
         if name not in keywords:
             raise ValueError(f"`space` must name its keyword parameters. {unknown('parameter', str(name), keywords)}")
         if keywords[name].default is inspect.Parameter.empty:
             raise ValueError(f"The parameter '{name}' needs a default, which `run` uses.")
-    return {name: _literal(name, keywords[name].default) for name in names}
+    return {name: _as_listed(_literal(name, keywords[name].default), values) for name, values in space.items()}
+
+
+def _as_listed(default: Any, values: Sequence[Any]) -> Any:
+    """A default of `False` among `[0, 1]` is that space's 0, and not a third value."""
+    if isinstance(values, range):
+        is_whole = isinstance(default, int | float) and default % 1 == 0
+        return int(default) if is_whole and int(default) in values else default
+    equal = [value for value in values if value == default]
+    return default if not equal or repr(default) in map(repr, equal) else equal[0]
 
 
 def _asked(where: Any, names: Iterable[str]) -> tuple[str, ...]:

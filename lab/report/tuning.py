@@ -165,6 +165,9 @@ def _cautions(group: Group) -> list[str]:
             found.append("The winner is not deterministic.")
     if any(case.carried_over for each in group for case in each.trials.values()):
         found.append("Some searches are from an earlier command, and their code may have changed.")
+    for fault in [case for each in group if each.is_current for case in each.faults.values() if case.carried_over][:1]:
+        place = at(point_text(fault.axes))
+        found.append(f"What an earlier command found wrong{place} cannot win until that point is searched again.")
     return list(dict.fromkeys(found))[:4]
 
 

@@ -88,7 +88,4 @@ def _winner(searched: Searched) -> Setting | None:
     """The leader, unless its fresh measurement shows no gain over the default."""
     if searched.leader is None:
         return None
-    fresh = searched.final(searched.leader.parameters)
-    if fresh and fresh.speedup and fresh.speedup.value <= 1 and searched.has_a_sound_default:
-        return searched.search.default
-    return searched.leader.parameters
+    return searched.search.default if searched.is_refuted else searched.leader.parameters

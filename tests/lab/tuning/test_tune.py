@@ -85,6 +85,33 @@ def v(a, launches=3):
     assert settings(rows, stage="search", predicted_us=None) == [{"launches": 1}]
 
 
+def test_a_setting_that_one_command_finds_wrong_wins_in_no_other_until_it_is_mended(tmp_path):
+    def planner(a, launches=2):
+        is_flawed = launches == 1 and len(a.x) == 33 and not is_mended
+        return copies.copying(a, launches=launches, flaw="short" if is_flawed else None)
+
+    def best_after(n):
+        family = family_of(planner, space={"launches": [1, 2]})
+        tune(family, devices="predict", axes={"n": n}, out=tmp_path, resume=True)
+        entries = json.loads((tmp_path / "best.json").read_text())
+        return {entry["point"]["n"]: entry["parameters"]["launches"] for entry in entries}
+
+    is_mended = False
+    assert best_after(32) == {32: 1}
+    assert best_after(33) == {33: 2}
+    assert best_after(64) == {33: 2, 64: 2}
+    assert "found wrong at n=33 cannot win" in (tmp_path / "comment.md").read_text()
+    is_mended = True
+    assert best_after([33, 64]) == {33: 1, 64: 1}
+
+
+@pytest.mark.parametrize("values", [[0, 1], range(2)])
+def test_a_default_that_equals_a_listed_value_is_not_a_further_setting(values):
+    family = family_of(lambda a, once=False: copies.copying(a, launches=2 - once), space={"once": values})
+    rows = tune(family, budget=2, devices="predict").rows
+    assert settings(rows, stage="search") == [{"once": 0}, {"once": 1}]
+
+
 @pytest.fixture
 def stand_in(monkeypatch):
     """The cuda device without a GPU. Its "times" count launches."""
@@ -129,12 +156,13 @@ def test_a_lead_that_a_fresh_measurement_does_not_repeat_is_no_win(stand_in, tmp
     calls = []
 
     def planner(a, lucky=False):
-        calls.append(lucky and a.target.kind == "cuda")
-        return copies.copying(a, 32, launches=2 if not lucky else 1 if sum(calls) == 1 else 3)
+        calls.append(lucky and a.target.kind == "cuda" and len(a.x))
+        return copies.copying(a, 32, launches=2 if not lucky else 1 if calls.count(len(a.x)) == 1 else 3)
 
-    rows = tune(family_of(planner, space={"lucky": [False, True]}), axes={"n": 32}, out=tmp_path).rows
+    rows = tune(family_of(planner, space={"lucky": [False, True]}), axes={"n": [31, 32]}, out=tmp_path).rows
     assert settings(rows, stage="search", verdict="faster") == settings(rows, stage="final", verdict="slower") != []
-    assert winners(tmp_path) == [{"lucky": False}]
+    assert winners(tmp_path) == [{"lucky": False}] * 2
+    assert "V = dict(lucky=False)  # One setting for all" in (tmp_path / "comment.md").read_text()
 
 
 def test_a_failed_setting_of_the_judge_spoils_no_other_and_tuples_survive_the_disk(tmp_path):
