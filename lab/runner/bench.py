@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from lab.analysis.predictions import settle
 from lab.devices import choose, device_named, kind_of, kinds, passed_over, why_not
 from lab.errors import UsageError
@@ -145,6 +147,9 @@ class Bench:
         identities = [task.case(number, "ok").identity for number in range(len(task.members))]
         task.hardware = hardware.key
         task.previous = {number: stored[each] for number, each in enumerate(identities) if each in stored}
+        for number, case in task.previous.items() if self.executor is not self.home else ():
+            # A row that is kept from a run without a cluster was not made on the worker that returns it.
+            task.previous[number] = msgspec.structs.replace(case, hardware=case.hardware or hardware.name)
 
         def receive(rows: dict[int, Case]) -> None:
             rows = {number: case for number, case in rows.items() if task.settled.get(number) != case.status}

@@ -70,7 +70,7 @@ class Cluster(Executor):
         self.attempts: dict[concurrent.futures.Future[Receipt], _Attempt] = {}
         self.held: set[str] = set()
         self.again: deque[Job] = deque()
-        self.losses: Counter[int] = Counter()
+        self.losses: dict[int, list[_Node]] = {}
         self.told: set[str] = set()
         self.bundle: Any = None
         self.called_at = -math.inf
@@ -130,7 +130,7 @@ class Cluster(Executor):
             if any(not attempt.asks for attempt in self.attempts.values()):
                 self._step()
             elif self.again:
-                self._wait_until(lambda: self._free_node(self.again[0].device) is not None)
+                self._wait_until(lambda: self._free_node(self.again[0]) is not None)
             else:
                 return
 
@@ -151,15 +151,19 @@ class Cluster(Executor):
         station = node.stations.get(device)
         return station if station and not station.refusal and station.model == self.models.get(device) else None
 
-    def _free_node(self, device: str) -> tuple[_Node, Station] | None:
-        for node in self.nodes.values():
-            station = node.running < node.threads and self._station(node, device)
+    def _free_node(self, job: Job) -> tuple[_Node, Station] | None:
+        """A worker that has lost the job may be broken, so it gets it again only if no other could do it."""
+        nodes: Iterable[_Node] = self.nodes.values()
+        if losers := self.losses.get(id(job)):
+            nodes = [node for node in nodes if node not in losers and self._station(node, job.device)] or nodes
+        for node in nodes:
+            station = node.running < node.threads and self._station(node, job.device)
             if station and station.instrument not in self.held:
                 return node, station
         return None
 
     def _place(self, job: Job) -> bool:
-        if free := self._free_node(job.device):
+        if free := self._free_node(job):
             self._start(job, free[0], free[1].instrument)
         return free is not None
 
@@ -226,10 +230,11 @@ class Cluster(Executor):
         if attempt.asks:
             attempt.node.stations[attempt.asks] = Station(refusal=f"Is this release of the lab installed? {cause}")
             return
-        self.losses[id(attempt.job)] += 1
-        if self.losses[id(attempt.job)] >= _MOST_LOSSES:
+        losers = self.losses.setdefault(id(attempt.job), [])
+        losers.append(attempt.node)
+        if len(losers) >= _MOST_LOSSES:
             raise UsageError(
-                f"One job was lost on {_MOST_LOSSES} workers in turn. {cause} See whether they run out of memory or "
+                f"One job was lost {_MOST_LOSSES} times in turn. {cause} See whether the workers run out of memory or "
                 "time. The rows so far are saved, and --resume goes on from them."
             )
         self.again.append(attempt.job)

@@ -158,6 +158,13 @@ def test_files_travel_and_a_crash_takes_no_worker_down(dask, project, tmp_path):
     assert list(Path("out/code/twice").glob("*.sass")) and dask.workers(2) == before
 
 
+def test_a_row_that_is_kept_from_a_run_at_home_is_not_credited_to_a_worker(dask, project):
+    options = {"devices": "ptx", "variants": "plain", "out": "out", "resume": True}
+    run(project, axes={"n": 3}, **options)
+    kept, new = (row["hardware"] for row in run(project, axes={"n": [3, 8]}, cluster=dask.address, **options).rows)
+    assert new == f"{kept}, on {socket.gethostname()}"
+
+
 def test_what_nothing_names_stays_at_home(project):
     names = {Path(name).name for name in bundle_of([], [], [str(project)]).files}
     assert names == {"twice.py", "helper.py", "scale.cu", "times.h", "more.npy", "table.txt"}
@@ -204,6 +211,28 @@ def test_a_gpu_does_one_thing_at_a_time_and_unlike_cards_are_not_mixed(dask):
     assert len(spans) == 24 and all(a[1] <= b[0] for a, b in itertools.pairwise(spans))
     spans, told = coordinate(a_card_each)
     assert len({card for *_, card in spans}) == 1 and "whose times do not compare" in told[0]
+
+
+def anywhere(device):
+    return Station()
+
+
+def end_on(card):
+    if card in (os.environ["CARD"], "any"):
+        os.kill(os.getpid(), signal.SIGTERM)
+    return os.environ["CARD"]
+
+
+def test_a_job_that_one_worker_keeps_losing_goes_to_another(dask):
+    from lab.support.cluster.coordinator import Cluster
+
+    with Cluster(dask.address, 120, print) as cluster:
+        cluster.send(Bundle())
+        assert cluster.why_not("gpu", anywhere) is None
+        usual = cluster.call(end_on, "none", device="gpu")
+        assert cluster.call(end_on, usual, device="gpu") != usual
+        with pytest.raises(UsageError, match="lost 3 times"):
+            cluster.call(end_on, "any", device="gpu")
 
 
 def test_a_lost_worker_costs_only_its_point(dask, project):
