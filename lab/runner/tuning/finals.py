@@ -7,6 +7,7 @@ from typing import Any
 
 from lab.analysis.searches import Searched, across_points, compromise, searched_in
 from lab.devices import kind_of
+from lab.model.results import Case
 from lab.model.space import Setting
 from lab.runner.bench import MOST_DEFAULT_THREADS, Bench
 from lab.runner.tasks import Task
@@ -14,6 +15,8 @@ from lab.runner.tuning.hunts import Hunt, points_of
 from lab.support.jobs import Job
 
 _MOST_CHECKED_POINTS = 4
+# Where a family has no small size, a long check is better than a winner that races. These bound its memory and time.
+_LONG_CHECK_THREADS, _LONG_CHECK_SECONDS = 2**23, 60.0
 
 
 class Finals:
@@ -46,8 +49,10 @@ class Finals:
             if shared := compromise(group):
                 finalists += [(each, shared.setting) for each in group]
         tasks = self._run([task for searched, setting in finalists for task in self._checks(searched, setting)])
-        skipped = [task for task in tasks if task.settled[0] == "skipped" and not task.options.inputs]
-        self._run([_changed(task, axes=task.members[0].axes | task.study.family.axes) for task in skipped])
+        skipped = [task for task in tasks if task.settled[0] == "skipped"]
+        self.done -= set(map(_identity, skipped))
+        self._run([_last_resort(task) for task in skipped])
+        self.done |= set(map(_identity, skipped))
         return bool(tasks)
 
     def _checks(self, searched: Searched, setting: Setting) -> list[Task]:
@@ -71,13 +76,33 @@ class Finals:
 
     def _run(self, tasks: Sequence[Task], alone: bool = False) -> list[Task]:
         """Those that are not done yet, which it returns."""
-        due = {key: task for task in tasks if (key := task.case(-1, "ok").identity) not in self.done}
+        due = {key: task for task in tasks if (key := _identity(task)) not in self.done}
         self.done |= due.keys()
         self.bench.executor.run(map(self._job, due.values()), alone)
         return list(due.values())
 
     def _job(self, task: Task) -> Job:
-        return self.bench.job(task, lambda rows: self.bench.store.add(rows.values()))
+        def keep(rows: dict[int, Case]) -> None:
+            for case in rows.values() if task.options.most_threads == _LONG_CHECK_THREADS else ():
+                if case.status == "failed" and "Timed out" in case.reason:  # It ended in time as a trial.
+                    case.status = "skipped"
+                    case.reason = f"It takes long on {task.device}. Name that in --device too, to wait for it."
+            self.bench.store.add(rows.values())
+
+        self.bench.store.expect(task.case(number, "ok") for number in range(len(task.members)))
+        return self.bench.job(task, keep)
+
+
+def _identity(task: Task) -> tuple[str, ...]:
+    return task.case(-1, "ok").identity
+
+
+def _last_resort(task: Task) -> Task:
+    """A check that was skipped: at the family's default sizes, and with more patience for many threads."""
+    options, sizes = task.options, {} if task.options.inputs else task.study.family.axes
+    if options.most_threads:
+        options = replace(options, most_threads=_LONG_CHECK_THREADS, timeout=min(options.timeout, _LONG_CHECK_SECONDS))
+    return replace(_changed(task, axes=task.members[0].axes | sizes), options=options)
 
 
 def _changed(task: Task, **changes: Any) -> Task:

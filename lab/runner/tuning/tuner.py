@@ -120,6 +120,7 @@ def _evaluate(bench: Bench, rounds: Rounds, end: float) -> None:
 
 def _trial(bench: Bench, hunt: Hunt, setting: Setting, number: int) -> Job:
     task = hunt.task_for(setting, "search")
+    bench.store.expect([task.case(-1, "ok")])
 
     def keep(rows: dict[int, Case]) -> None:
         for member, case in rows.items():

@@ -16,6 +16,7 @@ from lab.devices import device_named
 from lab.devices.cuda import probe
 from lab.formats.results import read_results
 from lab.runner import supply
+from lab.runner.tuning import finals
 from tests.lab.devices.cupy_stand_in import StandIn
 from tests.lab.tuning import copies
 from tests.support import ROOT, lab
@@ -136,6 +137,24 @@ def stand_in(monkeypatch):
     device_named.cache_clear()
     for name in own:
         del sys.modules[name]
+
+
+def test_a_family_with_no_small_size_is_still_checked_for_races(stand_in, monkeypatch, tmp_path):
+    def planner(a, launches=2):
+        return copies.copying(a, 32, launches, "races" if launches == 1 else None)
+
+    monkeypatch.setattr(finals, "MOST_DEFAULT_THREADS", 8)
+    rows = tune(family_of(planner, space={"launches": [1, 2]}), out=tmp_path).rows
+    assert settings(rows, stage="check", status="wrong") == [{"launches": 1}] and winners(tmp_path) == [{"launches": 2}]
+
+
+def test_a_long_check_that_runs_out_of_time_is_reported_and_fails_no_setting(stand_in, monkeypatch, tmp_path):
+    monkeypatch.setattr(finals, "MOST_DEFAULT_THREADS", 8)
+    monkeypatch.setattr(finals, "_LONG_CHECK_SECONDS", 1e-9)
+    family = family_of(lambda a, launches=2: copies.copying(a, 96, launches), space={"launches": [1, 2]})
+    rows = tune(family, out=tmp_path).rows
+    assert {row["status"] for row in rows if row["stage"] == "check"} == {"skipped"}
+    assert winners(tmp_path) == [{"launches": 1}] and "It takes long on ptx" in (tmp_path / "comment.md").read_text()
 
 
 def test_on_a_gpu_predictions_choose_and_the_winner_is_measured_afresh(stand_in, tmp_path):
