@@ -1,5 +1,6 @@
 """Within the program's process: each piece of GPU work is run, and added up if it is among those to be watched."""
 
+import functools
 import math
 import sys
 import time
@@ -192,6 +193,8 @@ class Session:
             case.notes.append(f"Unaccounted for: any kernels of {', '.join(unseen)} but raw ones, which are not seen.")
         for swap in self.swaps.values():
             self._enter(swap, case)
+        if unwatched := sum(swap.unwatched for swap in self.swaps.values()):
+            case.remarks.append(f"Hazards were not looked for in {unwatched:,} swapped launches that were not watched.")
         if complete and rivals and not swapped:
             case.status = "failed"
             case.remark(" ".join(["No rival took a launch.", *case.remarks]))
@@ -228,8 +231,6 @@ class Session:
         launches = f"all {swap.launches:,} launches" if swap.launches > 1 else "one launch"
         checked = f"'{rival.variant}' agrees with '{rival.kernel}' in {launches}"
         case.remarks += [f"{checked}, to {swap.error:.1e} of the largest value.", *swap.remarks]
-        if swap.unwatched:
-            case.remarks.append(f"Hazards were not looked for in {swap.unwatched:,} of those, which were not watched.")
         if 2 * swap.doubted > swap.launches:
             case.doubt = f"{case.doubt} {swap.doubt}".strip()
         case.sources |= swap.program.sources
@@ -239,4 +240,9 @@ class Session:
 
 def _as_launched(call: Call) -> SavedKernel:
     found = gradients(call.kernel.fields, call.arguments) if call.handle.adjoint else ()
-    return msgspec.structs.replace(call.kernel, consumes=[each.path for each in found if each.is_consumed])
+    return _consuming(call.kernel, *(each.path for each in found if each.is_consumed))
+
+
+@functools.cache  # The keeper tells kernels apart by identity.
+def _consuming(kernel: SavedKernel, *paths: str) -> SavedKernel:
+    return msgspec.structs.replace(kernel, consumes=list(paths))

@@ -15,7 +15,7 @@ from lab.predict.plans import RATIO_ERROR
 from lab.report.document import Block, Bullets, Heading, Table, Text, section, without_empty
 from lab.report.flames import flame_graph
 from lab.report.predictions import annotated, step_table
-from lab.report.words import clipped, listed, number, percent, plural, times
+from lab.report.words import clipped, listed, number, percent, plural, times, watched_part
 
 _MOST_ROWS, _MOST_TOLD = 14, 3
 _LONGEST_NAME = 36
@@ -165,12 +165,13 @@ def _swap(old: Case, new: Case, results: Results) -> list[Block]:
         for name, (a, b) in pairs.items()
     ]
     agree = "Each launch agrees, but see below." if new.doubt else "The results agree."
+    part = watched_part(new.capture)
     if gain := new.gain:
-        lead = f"The whole is {times(gain.value)} as fast ({new.ruling}), {_evidence(new, results)}."
+        lead = f"The whole is {times(gain.value)} as fast ({new.ruling}), {_evidence(new, results)}{part}."
         cause = f"the rivals' times are off by {RATIO_ERROR:g}×" if new.prediction else "the GPU drifts between runs"
         spread = f"That is {times(gain.low)} to {times(gain.high)} if {cause}."
     else:
-        lead, spread = f"The whole has {times(total_of(new) / (total_of(old) or 1))} the warp instructions.", ""
+        lead, spread = f"The whole has {times(total_of(new) / (total_of(old) or 1))} the warp instructions{part}.", ""
     missing = [name for name, each in after.items() if each.kernel.status == "skipped"]
     remarks = [new.doubt, *new.remarks, spread, missing and f"Unaccounted for: {listed(missing)}.", old.reason]
     header = ["kernel", f"{unit_of(new)} before", "after", "before / after", "bound", "order"]

@@ -8,7 +8,7 @@ from lab.devices import kind_of, kinds
 from lab.model.results import Case
 from lab.report import words
 from lab.report.document import Block, Bullets, Heading, Table, Text, section
-from lab.report.words import listed, number, plural, times
+from lab.report.words import listed, number, plural, times, watched_part
 
 _MOST_KERNELS = 12
 _HEADER = ["case", "what", "old", "new"]
@@ -45,9 +45,7 @@ def _total(change: Change) -> str:
     text = f"{case.family} on {case.device}: {number(change.old)} → {number(change.new)} {unit_of(case)}{growth}"
     if missing := [kernel.name for kernel in case.capture.kernels if kernel.status == "skipped"]:
         text += f", without what is unaccounted for ({listed(missing, 3)})"
-    if (case.capture.first, case.capture.last) != (1, case.capture.launches):
-        text += f", in launches {case.capture.first:,} to {case.capture.last:,} of {case.capture.launches:,}"
-    return f"{text}."
+    return f"{text}{watched_part(case.capture)}."
 
 
 def _kernel_sections(changes: list[KernelChange]) -> list[Block]:

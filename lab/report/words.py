@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 
+from lab.model.captures import Capture
 from lab.model.experiment import point_text
 from lab.model.results import Case, Speedup
 from lab.model.space import setting_text
@@ -79,3 +80,10 @@ def clipped(text: str, most: int) -> str:
     """On one line, and of no more than so many characters."""
     text = " ".join(text.split())
     return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def watched_part(capture: Capture) -> str:
+    """The end of a sentence about a total. Empty if that is of all the program's launches."""
+    if (capture.first, capture.last) == (1, capture.launches):
+        return ""
+    return f", in launches {capture.first:,} to {capture.last:,} of {capture.launches:,}"
