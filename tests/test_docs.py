@@ -37,8 +37,8 @@ def test_the_tutorial_goes_from_a_program_to_a_review(tmp_path):
     assert "no regression" in said[-1] and "| add_squares | app.py:7 | code" in said[-1]
 
 
-def test_the_readmes_family_runs(tmp_path):
-    (tmp_path / "total.py").write_text(blocks("README.md", "python")[0])
+def test_the_example_family_runs(tmp_path):
+    (tmp_path / "total.py").write_text(blocks("docs/families.md", "python")[0])
     done = lab(tmp_path, "run", "total.py", "--set", "n=1000")
     assert [row["status"] for row in done.rows] == ["ok"] * 3 and done.row("atomic", "ptx")["atomics"] == "1000"
 
