@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from lab.api import BUDGET
 from lab.devices.predict import Predict
 from lab.errors import Fault, Unsupported
 from lab.model.family import variants_of
@@ -24,10 +25,11 @@ from validation.peer_tuner import Times
 from variants.convolution import family, tiles
 
 GPUS = {"rtx_a4000": "convolution_a4000", "a100": "convolution_a100"}
-SEEDS, MOST_MEASUREMENTS, NEAR = 20, 400, 1.05
+SEEDS, MOST_MEASUREMENTS, NEAR, NEAR_UNMEASURED = 20, 400, 1.05, 1.15
 PREDICTED = 200
 _SIZE, _BUILT_FOR = 4096, "a100"  # Its code runs on both cards.
 _COLUMNS = ("block_x", "block_y", "tile_x", "tile_y", "shmem", "padding", "read_only")  # In the order of the space.
+TimeOf = Callable[[Setting], float | None]
 
 
 def published_space() -> Space:
@@ -78,19 +80,27 @@ def predicted_times(count: int) -> dict[str, Times]:
 
 
 def search(
-    space: Space, times: Times, course: Course, predicted: Sequence[Trial], seed: int, goal: float = 0.0
+    space: Space, time_of: TimeOf, course: Course, predicted: Sequence[Trial], seed: int, goal: float = 0.0
 ) -> list[Trial]:
-    """The product's search, with a table in place of a device. It stops at a time of `goal`."""
+    """The product's search, with a function in place of a device. It stops at a time of `goal`."""
 
     def choose(trials: list[Trial], count: int) -> list[Setting]:
         return propose(space, trials, predicted, count, seed)
 
     while settings := course.next_round(choose):
         for setting in settings:
-            course.tell(setting, us := times[key_of(setting)])
+            course.tell(setting, us := time_of(setting))
             if us and us <= goal:
                 return list(course.trials.values())
     return list(course.trials.values())
+
+
+def pick(gpu: str, seed: int) -> Setting:
+    """The winner on `predict`, of the whole space and with the default budget."""
+    space = published_space()
+    course = Course(space.default, BUDGET, len(space.listed or ()), is_measured=False)
+    trials = search(space, lambda setting: predicted_us(setting, gpu), course, [], seed)
+    return min(trials, key=lambda trial: trial[1] or math.inf)[0]
 
 
 def guide(predictions: Times, seed: int) -> list[Trial]:
@@ -98,14 +108,14 @@ def guide(predictions: Times, seed: int) -> list[Trial]:
     whole = published_space()
     space = replace(whole, where=lambda **setting: key_of(setting) in predictions, asked=tuple(whole.values))
     course = Course(space.default, Budget(MOST_MEASUREMENTS).predictions, len(predictions), is_measured=False)
-    return search(space, predictions, course, [], seed)
+    return search(space, lambda setting: predictions[key_of(setting)], course, [], seed)
 
 
 def measurements(times: Times, predicted: Sequence[Trial], seed: int, goal: float) -> int | None:
     """How many settings are measured until one takes at most `goal`, the default and those that fail included."""
     space = published_space()
     course = Course(space.default, MOST_MEASUREMENTS, len(times), is_measured=True)
-    trials = search(space, times, course, predicted, seed, goal)
+    trials = search(space, lambda setting: times[key_of(setting)], course, predicted, seed, goal)
     return len(trials) if (trials[-1][1] or math.inf) <= goal else None
 
 
@@ -118,15 +128,18 @@ def _count_row(gpu: str, name: str, count_for: Callable[[int], int | None], seed
     return row
 
 
-def replay(folder: Path, gpu: str, predictions: Times, seeds: int) -> tuple[list[list[str]], list[str]]:
-    """A row for each searcher, and one for what the model alone picks."""
-    space, times = published_space(), measured_times(folder, gpu)
+def picks_row(gpu: str, times: Times, seeds: int) -> list[str]:
+    """The published time of what the model alone picks, over the best."""
     best = min(filter(None, times.values()))
-    goal, guides = NEAR * best, [guide(predictions, seed) for seed in range(seeds)]
-    picks = [min(trials, key=lambda trial: trial[1] or math.inf)[0] for trials in guides]
-    losses = sorted((times[key_of(setting)] or math.inf) / best for setting in picks)
-    within_reach = min(times[key] or math.inf for key in predictions) / best
-    alone = [gpu, *(f"{ratio:.2f}×" for ratio in (statistics.median(losses), losses[0], losses[-1], within_reach))]
+    losses = sorted((times[key_of(pick(gpu, seed))] or math.inf) / best for seed in range(seeds))
+    figures = (f"{ratio:.2f}×" for ratio in (statistics.median(losses), losses[0], losses[-1]))
+    return [gpu, *figures, f"{sum(loss <= NEAR_UNMEASURED for loss in losses)} of {seeds}"]
+
+
+def count_rows(gpu: str, times: Times, predictions: Times, seeds: int) -> list[list[str]]:
+    """A row for each searcher."""
+    space, goal = published_space(), NEAR * min(filter(None, times.values()))
+    guides = [guide(predictions, seed) for seed in range(seeds)]
     counts = [
         _count_row(gpu, "tune", lambda seed: measurements(times, guides[seed], seed, goal), seeds),
         _count_row(gpu, "tune, without predictions", lambda seed: measurements(times, [], seed, goal), seeds),
@@ -139,7 +152,7 @@ def replay(folder: Path, gpu: str, predictions: Times, seeds: int) -> tuple[list
                 return peer_tuner.measurements(space, cache, strategy, seed, goal, MOST_MEASUREMENTS)
 
             counts.append(_count_row(gpu, f"Kernel Tuner, {strategy}", theirs, seeds))
-    return counts, alone
+    return counts
 
 
 def main() -> None:
@@ -147,14 +160,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="It has the others' files, in timings/.")
     parser.add_argument("--seeds", type=int, default=SEEDS)
-    parser.add_argument("--predicted", type=int, default=PREDICTED, help="How many settings the model may choose from.")
+    parser.add_argument("--predicted", type=int, default=PREDICTED, help="How many settings may guide a search.")
     given = parser.parse_args()
     predictions = predicted_times(given.predicted)
-    found = [replay(given.folder / "timings", gpu, predictions[gpu], given.seeds) for gpu in GPUS]
-    header = ["GPU", "searcher", "median measurements", "middle half", "seeds that got there"]
-    counts = Table(header, [row for each, _ in found for row in each])
-    header = ["GPU", "the model's pick / best, median", "least", "most", "best of the predicted settings / best"]
-    print(markdown([counts, Table(header, [alone for _, alone in found])]))
+    times = {gpu: measured_times(given.folder / "timings", gpu) for gpu in GPUS}
+    counts = [row for gpu in GPUS for row in count_rows(gpu, times[gpu], predictions[gpu], given.seeds)]
+    print(markdown([Table(["GPU", "searcher", "median measurements", "middle half", "seeds that got there"], counts)]))
+    header = ["GPU", "the model's pick / best, median", "least", "most", "seeds within 15%"]
+    print(markdown([Table(header, [picks_row(gpu, times[gpu], given.seeds) for gpu in GPUS])]))
 
 
 if __name__ == "__main__":

@@ -29,6 +29,8 @@ _MOST_FOR_KERNEL = 128
 def propose(space: Space, trials: Sequence[Trial], predicted: Sequence[Trial], count: int, seed: int) -> list[Setting]:
     """Up to `count` settings that are not among `trials`. `predicted` are a model's trials, which times overrule."""
     rng = random.Random(f"{seed} {len(trials)}")
+    if len(trials) >= len(predicted):  # A model that was right has done its work by now, and a wrong one only misleads.
+        predicted = []
     tried = {setting_key(setting) for setting, _ in trials}
     pool = {setting_key(setting): setting for setting in _candidates(space, trials, predicted, len(tried) + count, rng)}
     candidates = [setting for key, setting in pool.items() if key not in tried]

@@ -88,3 +88,5 @@ def test_predictions_lead_and_measurements_overrule_them():
     assert min(us for _, us in searched(space, bowl, 4, right)) < 1.05 * best
     misled = [us or math.inf for _, us in searched(space, bowl, 40, misleading)]
     assert min(misled[:4]) > 2 * best and min(misled) < 1.05 * best
+    trials = [(setting, bowl(**setting)) for setting in sample]
+    assert propose(space, trials, misleading, 4, 0) == propose(space, trials, [], 4, 0)
