@@ -81,11 +81,13 @@ def admit(crb_in: np.ndarray, dof_parentid: np.ndarray, M_rownnz: np.ndarray, **
 def examples(draw: st.DrawFn) -> Batch:
     """Joints with no actuator, one or several, and models that differ between worlds."""
     tables = draw(forests(st.sampled_from([2, 3, 5, 17, 34]), st.sampled_from([[1], [1, 1, 3, 6]])))
-    worlds, nu, rng = draw(st.integers(1, 9)), draw(st.sampled_from([5, 0, 1])), np.random.default_rng(0)
+    worlds, nu = draw(st.integers(1, 9)), draw(st.sampled_from([12, 0, 1]))
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
     nbody, nv = len(tables["body_parentid"]), len(tables["dof_bodyid"])
     shared = {name: tables[name] for name in ("dof_bodyid", "dof_parentid")} | {"dof_jntid": tables["dof_bodyid"] - 1}
     shared["M_rowadr"], shared["M_rownnz"] = mass_rows(tables["dof_parentid"])
-    shared["jnt_actuatorid"] = rng.integers(_SEVERAL, nu, nbody - 1, np.int32)
+    shared["jnt_actuatorid"] = rng.integers(-1, nu, nbody - 1, np.int32)
+    shared["jnt_actuatorid"][rng.random(nbody - 1) < 0.5] = _SEVERAL
     shared["actuator_trntype"] = rng.integers(0, 4, nu, np.int32)
     shared["actuator_trnid"] = rng.integers(0, min(nbody - 1, 3), (nu, 2), np.int32)
     for name, shape in zip(_FLOATS, [(nv,), (nu,), (nu, 6)], strict=True):
