@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lab import Arguments, Batch, Family, Unsupported
 from variants.admission import within
-from variants.rigid import rollouts
+from variants.rigid import constraints, rollouts
 from variants.rigid.forests import forests, subtree_ends
 
 Arrays = dict[str, np.ndarray]
@@ -24,6 +24,8 @@ _OF_CONTACTS = {
     "contact_efc_address_in": "efc_address",
 }
 _OF_WORLDS = ("ne", "nf", "nl", "nefc", "qvel", "subtree_com", "cdof")
+_ROWS_TILE = 16  # The peer pads the rows of J to a multiple of this, and not those of Jqvel.
+_MOST_DENSE_DOFS = 32
 
 
 def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024) -> Batch:
@@ -33,7 +35,13 @@ def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024) 
         state |= {name: getattr(data.contact, field).copy() for name, field in _OF_CONTACTS.items()}
         states.append(state | {"efc_id_in": data.efc_id.copy()})
     tables = {name: getattr(m, name) for name in ("body_parentid", "body_rootid", "dof_bodyid", "geom_bodyid")}
-    return _batch(states, tables, -(-max(1, *(state["nefc_in"] for state in states)) // 64) * 64, worlds)
+    batch = _batch(states, tables, -(-max(1, *(state["nefc_in"] for state in states)) // 64) * 64, worlds)
+    notes = {
+        f"{model} has elliptic cones, converted here to pyramidal ones.": constraints.is_elliptic(model),
+        f"By default MuJoCo Warp gives {m.nv} dofs a sparse J, so a step does not do this.": m.nv > _MOST_DENSE_DOFS,
+    }
+    batch.notes = [note for note, applies in notes.items() if applies]
+    return batch
 
 
 def _batch(states: list[Arrays], tables: Arrays, njmax: int, worlds: int) -> Batch:
@@ -47,7 +55,8 @@ def _batch(states: list[Arrays], tables: Arrays, njmax: int, worlds: int) -> Bat
     first, bodies = tables["dof_bodyid"], np.arange(len(tables["body_parentid"]))[:, None]
     moves = np.pad((first <= bodies) & (bodies < subtree_ends(tables["body_parentid"])[first]), [(0, 0), (0, 3)])
     width = moves.shape[1] // 4 * 4
-    own |= {"efc_id_in": ids, "efc_Jqvel_out": np.full(ids.shape, 7.0), "efc_J_out": np.full((*ids.shape, width), 7.0)}
+    J = np.full((len(states), -(-njmax // _ROWS_TILE) * _ROWS_TILE, width), 7.0)
+    own |= {"efc_id_in": ids, "efc_Jqvel_out": np.full(ids.shape, 7.0), "efc_J_out": J}
     shared = {name: tables[name] for name in ("body_rootid", "geom_bodyid")} | {"body_isdofancestor": moves[:, :width]}
     for name in _OF_CONTACTS:
         shared[name] = np.concatenate([*(state[name] for state in states), [np.zeros(states[0][name].shape[1:], int)]])
