@@ -11,6 +11,8 @@ from variants.rigid import rollouts
 from variants.rigid.forests import forests
 from variants.rigid.mass import mass_entries, mass_rows
 
+_MOST_SCALAR_DOFS, _MOST_TILED_DOFS = 6, 64  # The peer's M_BLOCK_SCALAR_MAX and M_BLOCK_DENSE_MAX.
+
 
 def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024) -> Batch:
     m = rollouts.load(model)
@@ -18,7 +20,13 @@ def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024) 
         raise UsageError(f"The model {model} has no dofs, so there is nothing to solve.")
     M, y = zip(*((data.M.copy(), data.qfrc_smooth.copy()) for data in rollouts.states(model)), strict=True)
     entries = mass_entries(m.dof_parentid, m.M_rowadr, m.M_rownnz)
-    return _batch(rng, np.array(M), np.array(y), m.dof_parentid, entries, worlds)
+    batch = _batch(rng, np.array(M), np.array(y), m.dof_parentid, entries, worlds)
+    is_stored = squares(batch.shared["block_elemid"], batch.shared["block_dof"]) < len(entries)
+    size = is_stored.shape[1]
+    is_diagonal_or_full = np.isin(is_stored.sum(axis=(1, 2)), [size, size**2]).all()
+    if size > _MOST_TILED_DOFS or (size <= _MOST_SCALAR_DOFS and is_diagonal_or_full):
+        batch.notes = [f"MuJoCo Warp solves trees of {size} dofs with another kernel than `mjwarp_tiles`."]
+    return batch
 
 
 def _batch(
