@@ -231,7 +231,10 @@ class Session:
         launches = f"all {swap.launches:,} launches" if swap.launches > 1 else "one launch"
         checked = f"'{rival.variant}' agrees with '{rival.kernel}' in {launches}"
         case.remarks += [f"{checked}, to {swap.error:.1e} of the largest value.", *swap.remarks]
-        if 2 * swap.doubted > swap.launches:
+        if swap.idle == swap.launches:
+            untested = f"'{rival.kernel}' wrote nothing in any launch that '{rival.variant}' took, so that is untested."
+            case.doubt = f"{case.doubt} {untested}".strip()
+        elif 2 * swap.doubted > swap.launches:
             case.doubt = f"{case.doubt} {swap.doubt}".strip()
         case.sources |= swap.program.sources
         for row in (row for row in case.capture.kernels if row.name == rival.kernel):

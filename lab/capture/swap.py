@@ -36,7 +36,7 @@ class Swap:
         self.rival, self.machine = rival, machine
         self.family: Family | None = None
         self.trouble: tuple[str, str] | None = None
-        self.launches = self.unwatched = self.doubted = 0
+        self.launches = self.unwatched = self.doubted = self.idle = 0
         self.declined: Counter[str] = Counter()
         self.doubt, self.error = "", 0.0
         self.remarks: dict[str, None] = {}
@@ -51,11 +51,13 @@ class Swap:
         uses = machine.uses(call, places.addresses, places.sizes)
         note_changes(snapshot, right := places.contents(machine.read))
         note_uses(snapshot, uses or {})
-        if not snapshot.after:  # It must then leave everything as it is. Some array has to be the output.
+        if is_idle := not snapshot.after:  # It must leave everything as it is. Some array has to be the output.
             snapshot.after = dict([min(snapshot.before.items(), key=lambda pair: pair[1].nbytes)])
         try:
             with classified():
-                return self._checked(call, snapshot, places, watched)
+                seen = self._checked(call, snapshot, places, watched)
+            self.idle += is_idle
+            return seen
         except UsageError as error:
             self.trouble = "failed", str(error)
         except Trouble as trouble:

@@ -47,6 +47,14 @@ def peeking(a):
     return original(a) if a.which.host.any() else original(a)
 
 @family.variant
+def only_idle(a):
+    from lab import Unsupported
+
+    if a.limit < 12.0:
+        raise Unsupported("There is work to do.")
+    return []
+
+@family.variant
 def choosy(a):
     from lab import Unsupported
 
@@ -117,6 +125,11 @@ def test_launches_that_a_rival_declines_are_left_to_the_kernel(folder):
     assert "the same bits" in done.report
     never = capture(folder, "--swap", "finders.py:choosy", "--", "app.py", "--late", out="never", status=1)
     assert "No rival took a launch" in never.text and not never.rows[1]["predicted_us"]
+
+
+def test_agreeing_only_where_the_kernel_wrote_nothing_is_doubted(folder):
+    done = capture(folder, "--swap", "finders.py:only_idle", "--", "app.py", out="only_idle")
+    assert "The results agree" not in done.report and "wrote nothing in any launch" in done.report
 
 
 def test_mistakes_are_named(folder, tmp_path):
