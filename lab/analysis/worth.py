@@ -28,7 +28,10 @@ class Ground(enum.Enum):
 
 @dataclass
 class Advice:
-    """On one contender, from one device's times. `shared_lines` are those that another contender also uses."""
+    """On one contender, from one device's times.
+
+    `shared_lines` are those that another contender also uses, and `added_lines` all that the baseline does not.
+    """
 
     name: str
     ground: Ground
@@ -36,6 +39,7 @@ class Advice:
     deterministic: bool | None
     own_lines: int
     shared_lines: int
+    added_lines: int
 
 
 def determinism(cases: Sequence[Case]) -> bool | None:
@@ -61,10 +65,12 @@ def advise(sheet: Sheet, sheets: Sequence[Sheet]) -> list[Advice]:
         others = {unit for other, units in sources.items() if other != name for unit in units}
         shared = sum(lines for unit, lines in sources[name].items() if unit in others)
         own = sum(sources[name].values()) - shared
+        added = sum(lines for unit, lines in sources[name].items() if unit not in sources.get(sheet.baseline, ()))
         ground = (
             Ground.BASELINE if name == sheet.baseline else _ground(speedups, points, cases, sheet.experiment.policy)
         )
-        found.append(Advice(name, ground, [speedup.value for speedup in speedups], determinism(cases), own, shared))
+        values = [speedup.value for speedup in speedups]
+        found.append(Advice(name, ground, values, determinism(cases), own, shared, added))
     return found
 
 

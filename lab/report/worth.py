@@ -47,8 +47,8 @@ def _recommendation(advice: Advice, sheet: Sheet) -> tuple[str, str]:
 def advice_text(advice: Advice, sheet: Sheet) -> str:
     """In a few words, with the lines of code that it costs where it is worth having."""
     words, _ = _recommendation(advice, sheet)
-    if advice.ground in (Ground.WINS, Ground.WINS_SOMEWHERE) and advice.own_lines:
-        return f"{words} ({advice.own_lines} lines)"
+    if advice.ground in (Ground.WINS, Ground.WINS_SOMEWHERE) and advice.added_lines:
+        return f"{words} ({advice.added_lines} lines)"
     return _IN_BRIEF.get(advice.ground, words)
 
 

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from lab.analysis.sheet import sheets_of
+from lab.analysis.worth import advise
 from lab.errors import UsageError
 from lab.formats.results import read_results
 from lab.formats.table import csv_text
@@ -13,7 +14,7 @@ from lab.model.experiment import Experiment, Goal, Policy, Published, Ratio
 from lab.model.results import Case
 from lab.report import compose
 from lab.report.document import markdown
-from lab.report.worth import dispatch_sentence, worth_table
+from lab.report.worth import advice_text, dispatch_sentence, worth_table
 from lab.report.write import write_report
 from tests.support import lab, results_of, timed_case
 
@@ -72,6 +73,18 @@ def test_what_another_device_found_counts_and_lines_are_split_into_own_and_share
         "30",
         "not worth it",
         "it is not deterministic",
+    ]
+
+
+def test_a_winner_costs_the_lines_that_the_baseline_lacks_even_if_a_sibling_shares_them():
+    cases = [*sweep({1: (10, 5)}, "cuda"), timed_case("twin", 5, 10, "cuda", n=1)]
+    for case, sources in zip(cases, [{"old": 5}, {"kernel": 90, "new": 3}, {"kernel": 90, "twin": 4}], strict=True):
+        case.sources = {"maths": 30, **sources}
+    found = sheets(cases)
+    assert [advice_text(advice, found[0]) for advice in advise(found[0], found)] == [
+        "",
+        "replace the baseline (93 lines)",
+        "replace the baseline (94 lines)",
     ]
 
 
