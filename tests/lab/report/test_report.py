@@ -165,7 +165,7 @@ def test_folders_from_several_gpus_stand_side_by_side(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"format": 2}', "Upgrade"), ('{"format": 1, "cas', "damaged"), ("[]", "not a result")]
+    ("text", "message"), [('{"format": 99}', "Upgrade"), ('{"format": 1, "cas', "damaged"), ("[]", "not a result")]
 )
 def test_unreadable_results_are_named(tmp_path, text, message):
     (tmp_path / "results.json").write_text(text)
