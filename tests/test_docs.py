@@ -45,7 +45,7 @@ def test_the_example_family_runs(tmp_path):
 
 def test_the_example_space_is_tuned(tmp_path):
     (tmp_path / "scale.py").write_text(blocks("docs/tuning.md", "python")[0])
-    done = lab(tmp_path, "tune", "scale.py", "--device=predict", "--set=n=1000")
+    done = lab(tmp_path, "tune", "scale.py", "--device=predict", "--set=n=1000", "--out=out")
     assert [row["status"] for row in done.rows if row["stage"] == "search"] == ["ok"] * 5
     assert "STRIDED = dict(block=" in done.text
 

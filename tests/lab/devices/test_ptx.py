@@ -149,7 +149,8 @@ def test_a_block_with_too_many_registers_does_not_launch(tmp_path):
 
 def test_asking_for_lines_does_not_change_the_code():
     source = (ROOT / "variants/jtdaj/staged.cu").read_text()
-    options = ["-arch=compute_90", "-DNV=27", "-DNM=243", "-DNJMAX=64", "-DSTAGE_BYTES=9999"]
+    sizes = {"NV": 27, "NM": 243, "NJMAX": 64, "PITCH": 28, "QUADS": 112, "TEAM": 4, "WORLDS": 1}
+    options = ["-arch=compute_90", f"-I{ROOT / 'variants/jtdaj'}", *(f"-D{name}={n}" for name, n in sizes.items())]
     plain, symbol = toolkit.compile_cuda(source, "k.cu", "stage_triangle", options)
     lined = with_users_lines(toolkit.compile_cuda(source, "k.cu", symbol, [*options, "-lineinfo"])[0], lambda *p: p)
     assert '"k.cu"' in lined and assemble("k", symbol, lined, 90).cubin == assemble("k", symbol, plain, 90).cubin

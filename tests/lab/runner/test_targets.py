@@ -88,7 +88,7 @@ def test_built_in_experiments_name_only_what_their_families_have():
         named |= {
             name for ratio in experiment.ratios for name in (ratio.variant, ratio.against) if isinstance(name, str)
         }
-        assert named <= {*experiment.variants, "floor"}
+        assert named <= {*study.family.variants, "floor"}
         assert {axis for claim in (*experiment.goals, *experiment.ratios) for axis in claim.where} <= {
             *study.defaults,
             "variant",
