@@ -14,8 +14,8 @@ from lab.model.family import LAUNCH_AXES
 
 
 def place_of(kernel: Any) -> str:
-    """The `file:line` of a Warp kernel's `def`."""
-    return f"{PurePath(kernel.adj.filename).name}:{kernel.adj.fun_lineno + kernel.adj.fun_def_lineno - 1}"
+    """The `file:line` of a Warp kernel's `def`. Warp leaves `fun_def_lineno` unset for one that it has cached."""
+    return f"{PurePath(kernel.adj.filename).name}:{kernel.adj.fun_lineno + kernel.adj.tree.body[0].lineno - 1}"
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,15 @@ def test_a_range_of_a_modules_launches_on_other_devices(tmp_path, device, column
     assert row["launches"] == "3" and float(row[column]) > 0 and not row["predicted_us"]
 
 
+def test_a_host_kernel_has_its_place_when_warp_loads_it_from_its_cache(tmp_path):
+    write(tmp_path / "app.py", KERNELS, LOOP)
+    line = (tmp_path / "app.py").read_text().split("def count_down")[0].count("\n") + 1
+    for out in ("first", "again"):
+        done = capture(tmp_path, "--device", "cpu", "--", "app.py", out=out)
+        assert f"app.py:{line}" in done.kernels["count_down"].values()
+    assert "(cached)" in done.text
+
+
 @pytest.mark.gpu
 def test_on_a_gpu_warps_and_cupys_kernels_are_measured(tmp_path):
     raw = """
