@@ -8,6 +8,8 @@ from lab.runner import catalog
 from lab.runner.targets import Selection, resolve
 from lab.runner.tasks import Options, tasks_of
 
+# These have targets, but run only when --variants names them.
+ON_REQUEST = {"jtdaj": {"patches"}, "solver_init": {"fused_warp_dense"}, "transport": {"whole_sectors"}}
 CLEAN = """format = 1
 family = "apply_ft"
 variants = ["gather"]
@@ -88,7 +90,9 @@ def test_built_in_experiments_name_only_what_their_families_have():
         named |= {
             name for ratio in experiment.ratios for name in (ratio.variant, ratio.against) if isinstance(name, str)
         }
-        assert named <= {*study.family.variants, "floor"}
+        on_request = ON_REQUEST.get(experiment.name, set())
+        assert on_request <= set(study.family.variants)
+        assert named <= {*experiment.variants, *on_request, "floor"}
         assert {axis for claim in (*experiment.goals, *experiment.ratios) for axis in claim.where} <= {
             *study.defaults,
             "variant",
