@@ -30,6 +30,28 @@ def rollout(model: mujoco.MjModel, steps: int, rng: np.random.Generator) -> mujo
     return data
 
 
+def load(options: argparse.Namespace) -> mujoco.MjModel:
+    """Return the model, with the settings that the options change."""
+    model = mujoco.MjModel.from_xml_path(options.model)
+    if options.cone:
+        model.opt.cone = getattr(mujoco.mjtCone, f"mjCONE_{options.cone.upper()}")
+    if options.jacobian:
+        model.opt.jacobian = getattr(mujoco.mjtJacobian, f"mjJAC_{options.jacobian.upper()}")
+    if options.noslip:
+        model.opt.noslip_iterations = options.noslip
+    if options.sleep:
+        model.opt.enableflags |= mujoco.mjtEnableBit.mjENBL_SLEEP
+    return model
+
+
+def with_gaps(array: wp.array) -> wp.array:
+    """Return a copy of an array of worlds, as a view that leaves one spare element after each world."""
+    worlds, length = array.shape
+    view = wp.zeros((worlds, length + 1), dtype=array.dtype)[:, :length]
+    wp.copy(view, array)
+    return view
+
+
 def main() -> None:
     """Run the steps as a CUDA graph. Only they are between the profiler's start and stop."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -37,6 +59,11 @@ def main() -> None:
     parser.add_argument("--worlds", type=int, default=8192)
     parser.add_argument("--steps", type=int, default=1)
     parser.add_argument("--solver", choices=["newton", "cg"], default="newton")
+    parser.add_argument("--cone", choices=["pyramidal", "elliptic"], help="The default is the model's.")
+    parser.add_argument("--jacobian", choices=["dense", "sparse"], help="The default is the model's.")
+    parser.add_argument("--noslip", type=int, default=0, help="Iterations of the noslip solver.")
+    parser.add_argument("--sleep", action="store_true", help="Let resting trees sleep.")
+    parser.add_argument("--strided", action="store_true", help="Keep the state in views of wider arrays.")
     parser.add_argument(
         "--ages", type=int, nargs=2, default=[0, 1000], help="The steps in the shortest and in the longest rollout."
     )
@@ -44,7 +71,7 @@ def main() -> None:
     parser.add_argument("--njmax", type=int, default=192, help="The capacity for constraint rows, per world.")
     options = parser.parse_args()
 
-    model = mujoco.MjModel.from_xml_path(options.model)
+    model = load(options)
     rng = np.random.default_rng(0)
     rollout_lengths = np.linspace(*options.ages, min(STATES, options.worlds)).astype(int)
     states = [rollout(model, steps, rng) for steps in rollout_lengths]
@@ -55,6 +82,9 @@ def main() -> None:
     for name in ("qpos", "qvel", "act", "ctrl", "qacc_warmstart"):
         values = np.array([getattr(state, name) for state in states], np.float32)
         getattr(d, name).assign(np.resize(values, (options.worlds, values.shape[1])))  # This repeats the states.
+    if options.strided:
+        for name in ("qpos", "qvel", "qacc", "qfrc_smooth", "cdof", "M"):
+            setattr(d, name, with_gaps(getattr(d, name)))
 
     with wp.ScopedCapture() as capture:
         mjw.step(m, d)
@@ -68,8 +98,7 @@ def main() -> None:
     errors = [np.abs(qpos - state.qpos).max() for state, qpos in zip(states, d.qpos.numpy(), strict=False)]
     print(
         f"After {options.steps} steps, qpos is off C MuJoCo's by {np.median(errors):.2e} in the median world, and "
-        f"{max(errors):.2e} at most. A world has {d.nefc.numpy().mean():.1f} constraint rows, and took "
-        f"{d.solver_niter.numpy().mean():.2f} iterations."
+        f"{max(errors):.2e} at most. A world has {d.nefc.numpy().mean():.1f} constraint rows."
     )
 
 

@@ -67,6 +67,8 @@ class WarpKernel:
     location: str  # The `file:line` of its definition.
     text: str  # Its Python source.
     functions: tuple[PythonFunction, ...]  # The kernel itself, and the user's functions that it reaches.
+    # The values of the closures' variables and of the globals that those use, if they are numbers, flags or strings.
+    constants: dict[str, Any]
     is_backward: bool
     unsupported_feature: str  # A feature that only Warp's own launcher supports, or an empty string.
 

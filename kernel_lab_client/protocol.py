@@ -26,7 +26,7 @@ from kernel_lab_client.records import (
     Work,
 )
 
-VERSION = 2
+VERSION = 3
 """Increase this with every change that a client of the previous version would not survive."""
 
 Method = TypeVar("Method", bound=Callable[..., Any])

@@ -24,6 +24,7 @@ from kernel_lab_client.kernel_code import (
     WarpKernel,
 )
 from kernel_lab_client.warp.argument_fields import argument_fields, hidden_fields
+from kernel_lab_client.warp.constants import compiled_in_constants
 from kernel_lab_client.warp.internals import codegen, context
 from kernel_lab_client.warp.modules import ModuleBuild, attribute_set, redirect_native_stderr
 
@@ -119,11 +120,13 @@ class IsolatedKernel:
 
         build = (original.module.options | original.options)["extra_build_options"]
         folders = (*build.extra_cuda_include_dirs, *build.extra_cpu_include_dirs) if build else ()
+        functions = [kernel, *_called_functions(kernel, [])]
         self.description = WarpKernel(
             name=kernel_name(original, is_backward),
             location=kernel_location(original),
             text=textwrap.dedent(original.adj.source),
-            functions=tuple(map(_describe_function, [kernel, *_called_functions(kernel, [])])),
+            functions=tuple(map(_describe_function, functions)),
+            constants=compiled_in_constants([function.func for function in functions]),
             is_backward=is_backward,
             unsupported_feature=required_runtime_feature(original),
             gpu_preamble=build.extra_cuda_preamble if build else "",

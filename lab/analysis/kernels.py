@@ -1,10 +1,11 @@
 """Breaks a case's cost down by kernel, and computes the speedup of a program whose kernels were swapped."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 from lab.model.captures import CapturedKernel
-from lab.model.predictions import Bound
+from lab.model.predictions import Bound, Prediction
 from lab.model.results import CapturedRun, Case
 from lab.timing.interval import predicted_speedup
 from lab.timing.speedup import baseline_speedup, speedup_within, verdict_of
@@ -59,6 +60,12 @@ def kernel_costs(case: Case) -> dict[str, KernelCost]:
     }
 
 
+def prediction_of(run: CapturedRun, kernels: Collection[str]) -> Prediction | None:
+    """Return the prediction for some kernels of a program, if they have one."""
+    steps = [step for step in run.prediction.steps if step.name in kernels and step.us] if run.prediction else []
+    return Prediction(sum(step.us for step in steps), steps) if steps else None
+
+
 def total_cost(case: Case) -> float:
     """Return the cost of all kernels that were timed or counted."""
     return sum(entry.cost or 0 for entry in kernel_costs(case).values())
@@ -105,7 +112,7 @@ def was_instrumented(kernel: CapturedKernel, run: CapturedRun) -> bool:
 
 def set_swap_speedup(original: CapturedRun, swapped: CapturedRun) -> None:
     """Store the speedup and the verdict of a program with replacement kernels, against the original program."""
-    if not (original.time_us and swapped.time_us):
+    if not (original.time_us and swapped.time_us and swapped.capture.swapped):
         return
     if swapped.timing:
         # The two programs are separate runs, so the whole time is uncertain by the device's drift.

@@ -1,5 +1,6 @@
 """A model of the CUDA driver's streams, events, graphs and allocations, for programs of any library."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from kernel_lab_client.records import (
@@ -58,6 +59,7 @@ class Driver:
         self.graphs: dict[int, Graph] = {}
         self.conditions: dict[int, bool] = {}
         self.work_count = 0
+        self.latest_timeline: Timeline | None = None
         self.elapsed_us = 0.0  # The sum of the times of all work so far.
         self.event_times: dict[int, float] = {}
 
@@ -80,6 +82,7 @@ class Driver:
         timeline = stream.advance(start)
         self.work_count += 1
         execution = Execution(operation, timeline, timeline.queued, self.work_count, stream.earlier_work)
+        self._end_chain_unless_adjacent(execution)
         self.listener.starting(execution, start)
         with self.hazards.checking(execution, start):
             match operation.work:
@@ -95,6 +98,13 @@ class Driver:
                     self._run_and_time(operation)
         self.listener.finished(execution, start)
         return start | {timeline: execution.number}
+
+    def _end_chain_unless_adjacent(self, execution: Execution) -> None:
+        """Keep one replacement from standing for work on two streams, or for work that the host has waited for."""
+        timeline = execution.timeline
+        if timeline is not self.latest_timeline or timeline.completed == execution.number - 1:
+            self.session.swaps.end_chain()
+        self.latest_timeline = timeline
 
     def _run_and_time(self, operation: Operation) -> None:
         recorder = self.session.recorder
@@ -138,6 +148,7 @@ class Driver:
     def stream_wait_event(self, stream: int, event: int, external: bool) -> None:
         queue = self.find_stream(stream)
         capture = self.captures.use(queue)
+        self.session.swaps.end_chain()
         if capture and external:
             self.captures.add_node(capture, queue, WaitEvent(event))
         elif source := self.captures.of_event(event):
@@ -161,6 +172,7 @@ class Driver:
         self.captures.record_event(capture, queue, event)
 
     def _record(self, record: RecordEvent, clock: Clock) -> None:
+        self.session.swaps.end_chain()  # The event must come after the launches so far, and before any others.
         self.captures.events.pop(record.event, None)
         self.events[record.event] = clock
         self.event_times[record.event] = self.elapsed_us
@@ -343,8 +355,11 @@ class Driver:
     def _replay(self, graph: Graph, stream: Stream, start: Clock) -> Clock:
         """Run the nodes of a graph that starts at a point, and return the point at its end."""
         ends: dict[Node, Clock] = {}
+        dependents = Counter(dependency for node in graph.nodes for dependency in node.dependencies)
         for node in graph.nodes:
             clock = join(ends[each] for each in node.dependencies) if node.dependencies else start
+            if len(node.dependencies) != 1 or any(dependents[each] > 1 for each in node.dependencies):
+                self.session.swaps.end_chain()  # A chain of launches has neither forks nor joins.
             match node.action if node.is_enabled else None:
                 case Operation() as operation:
                     clock = self._run(operation, stream, clock)
@@ -360,6 +375,7 @@ class Driver:
                 case WaitEvent(event):
                     clock = join([clock, self.events.get(event, {})])
             ends[node] = clock
+        self.session.swaps.end_chain()
         return join([start, *(ends[leaf] for leaf in graph.leaves)])
 
     def graph_destroy(self, graph: int) -> None:

@@ -9,7 +9,7 @@ from lab.build.lower import build
 from lab.capture.family_template import family_source
 from lab.capture.infer_tolerances import Trial, infer_check_settings
 from lab.capture.snapshot_policy import launches_file
-from lab.capture.snapshots import attribute_name, family_inputs, record_byte_uses
+from lab.capture.snapshots import attribute_name, record_byte_uses, saved_inputs
 from lab.devices import open_device
 from lab.devices.base import InPlace
 from lab.errors import Fault, Unsupported, UsageError, unknown
@@ -84,7 +84,7 @@ def replay_program(kernel: SavedKernel, snapshot: Snapshot, platform: Platform) 
     # This reference only declares the outputs. Nothing is compared with it.
     outputs = {name: np.zeros(values.shape, values.dtype) for name, values in snapshot.after.items()}
     family = Family(kernel.name, make=lambda rng: {}, reference=lambda: outputs)
-    problem = problem_from(family, family_inputs(kernel.fields, snapshot))
+    problem = problem_from(family, saved_inputs(kernel, snapshot))
     return build(Variant("original", original, False), problem, platform)
 
 

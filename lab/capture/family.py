@@ -1,7 +1,7 @@
 """The family of an extracted kernel. Its saved launches are the inputs, and what it wrote is the expected output."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ class Captured:
             unordered: Groups of outputs whose rows may come in any order, each with the axis of its rows.
             ignored: Outputs in which any values pass.
         """
-        from lab.capture.snapshots import family_inputs  # It imports much more than `import lab` should.
+        from lab.capture.snapshots import saved_inputs  # It imports much more than `import lab` should.
 
         snapshots = self._snapshots
         outputs = {name for snapshot in snapshots for name in snapshot.after}
@@ -53,7 +53,7 @@ class Captured:
         def make(rng: np.random.Generator, launch: int = len(snapshots)) -> dict[str, Any]:
             if not 1 <= launch <= len(snapshots):
                 raise UsageError(f"launch must be from 1 to {len(snapshots)}, not {launch}.")
-            return family_inputs(self.kernel.fields, snapshots[launch - 1])
+            return saved_inputs(self.kernel, snapshots[launch - 1])
 
         family = Family(
             self.kernel.name,
@@ -79,23 +79,28 @@ def captured_allowances(
     unordered: UnorderedLists,
     ignored: Sequence[str] = (),
     wider: Mapping[str, float] | None = None,
+    names: Collection[str] | None = None,
 ) -> dict[str, np.ndarray]:
-    """Return the allowance of each element of a launch's outputs. The other arguments are `Captured.family`'s.
+    """Return the allowance of each element of a launch's outputs, or of those in `names`.
 
+    The other arguments are `Captured.family`'s.
     An element that the kernel did not write must stay as it is, except in a written row of an unordered list.
     There its old value depends on where the row happened to land, so it is not checked.
     """
-    outputs = snapshot.after
-    written = {name: snapshot.written.get(name, after != snapshot.before[name]) for name, after in outputs.items()}
+    outputs = {name: after for name, after in snapshot.after.items() if names is None or name in names}
+    written = {
+        name: snapshot.written[name] if name in snapshot.written else after != snapshot.before[name]
+        for name, after in outputs.items()
+    }
     tolerances = dict.fromkeys(outputs, tolerance) | dict(wider or {})
     allowances = {name: captured_allowance(after, written[name], tolerances[name]) for name, after in outputs.items()}
     for group, axis in unordered.items():
         listed = (group,) if isinstance(group, str) else group
-        names = [name for name in listed if name in outputs]
-        row_masks = [written[name].any(axis=tuple(range(axis + 1, written[name].ndim))) for name in names]
+        columns = [name for name in listed if name in outputs]
+        row_masks = [written[name].any(axis=tuple(range(axis + 1, written[name].ndim))) for name in columns]
         if len({mask.shape for mask in row_masks}) == 1:  # A group whose rows do not match is refused later.
             is_written_row = np.logical_or.reduce(row_masks)
-            for name in names:
+            for name in columns:
                 allowance = allowances[name]
                 allowance[is_written_row] = np.where(written[name][is_written_row], allowance[is_written_row], np.inf)
     return allowances | {name: np.maximum(allowances[name], _IGNORED_ALLOWANCE) for name in ignored if name in outputs}

@@ -4,6 +4,8 @@ import functools
 import itertools
 from dataclasses import dataclass
 
+import msgspec
+
 from kernel_lab_client.kernel_code import WarpKernel
 from kernel_lab_client.records import Function, Launch
 from lab.capture.session import Session
@@ -46,7 +48,7 @@ class Functions:
             text = f"Kernel '{code.name}' ({code.location}) does not compile. The program's output says why."
             self.session.recorder.record_problem(text, is_fatal=False)
             raise
-        self.functions.append(_Compiled(code, kernel))
+        self.functions.append(_Compiled(code, msgspec.structs.replace(kernel, constants=code.constants)))
         return Function(
             handle=len(self.functions) - 1,
             parameter_sizes=tuple(kernel.binary.parameters),

@@ -15,7 +15,8 @@ from lab.capture.launch import LaunchResult
 from lab.capture.operations import CONDITION, Operation
 from lab.capture.readback import Readback
 from lab.capture.snapshot_policy import SnapshotPolicy
-from lab.capture.swap import Swap, report_swaps
+from lab.capture.swap.chains import Swaps
+from lab.capture.swap.record import report_swaps
 from lab.capture.task import OUTCOME_FILE, READBACK_FILE, ChildTask, Outcome
 from lab.devices.routine_costs import routine_report
 from lab.devices.run_report import RunReport
@@ -48,7 +49,7 @@ class Recorder:
         self.notes: list[str] = []
         self.trial_costs: dict[str, float] = defaultdict(float)
         self.readback = Readback()
-        self.swaps = {replacement.kernel: Swap(replacement) for replacement in task.replacements}
+        self.swaps = Swaps(task.replacements)
         self.names: dict[tuple[str, object], str] = {}  # See `unique_name`.
         self.launches = 0  # All kernel launches so far, whether or not they were profiled.
         self.profiler_is_on: bool | None = None  # None until the program starts or stops the profiler itself.
@@ -66,6 +67,7 @@ class Recorder:
 
     def set_profiling(self, is_on: bool) -> None:
         """Start or stop profiling. A program that begins by starting the profiler wants none of its earlier work."""
+        self.swaps.end_chain()
         if is_on and self.profiler_is_on is None:
             self._clear()
         self.profiler_is_on = is_on
@@ -177,6 +179,7 @@ class Recorder:
 
     def finish(self, has_ended: bool) -> None:
         """Write all the results that fit on the disk. Unless the program `has_ended`, they are marked as unfinished."""
+        self.swaps.end_chain()
         self.reserved_space.close()
         with self._noting_write_error():
             self._save(complete=False)  # The process may be killed while it writes the larger files.
@@ -223,7 +226,7 @@ class Recorder:
                 row.remark(text)
             else:
                 row.warning = f"{row.warning} {text}".strip()
-        report_swaps(list(self.swaps.values()), row, complete)
+        report_swaps([swap.record for swap in self.swaps.all], row, complete)
         outcome = Outcome(row, complete, self.readback.hash.hexdigest(), self.write_error, self.versions)
         write_atomically(self.message_folder / OUTCOME_FILE, encode_json(outcome))
 

@@ -1,5 +1,6 @@
 """Runs a program under capture, runs it again with any replacements, and stores the results."""
 
+import itertools
 import pickle
 import signal
 import sys
@@ -15,18 +16,18 @@ from lab.capture.executable.linkage import validate_executable
 from lab.capture.observer import MemoryObserver
 from lab.capture.processes import run_processes
 from lab.capture.readback import largest_difference
-from lab.capture.task import OUTCOME_FILE, READBACK_FILE, TASK_FILE, ChildTask, Outcome, Replacement
+from lab.capture.swap.lookup import find_replacements, validate_distinct
+from lab.capture.task import OUTCOME_FILE, READBACK_FILE, TASK_FILE, ChildTask, Outcome, Replacement, swapped_in_name
 from lab.devices import choose_devices, device_kind, open_device, resolve_gpu
 from lab.errors import Failure, Fault, UsageError, unknown
 from lab.execution.workers import Workers
 from lab.model.capture_options import CaptureOptions
-from lab.model.family import variants_of
 from lab.model.grades import Grade
 from lab.model.hazards import Waiver
 from lab.model.platform import Gpu
 from lab.model.results import Hardware
 from lab.ptx.hazards import validate_waivers
-from lab.runner import catalog, loaders
+from lab.runner import loaders
 from lab.runner.store import Store
 from lab.support import environment
 from lab.support.termination import TERMINATED, Termination
@@ -64,9 +65,9 @@ def capture(
         validate_executable(Path(options.program[0]))
     with Workers() as workers:  # Use workers, so that this process need not import the heavy packages.
         gpu, hardware = workers.call(_inspect_device, (device, options.arch))
-        replacements = [workers.call(_find_replacement, swap, import_scope=swap) for swap in options.swaps]
-    if len({replacement.kernel for replacement in replacements}) < len(replacements):
-        raise UsageError("Two of the variants in --swap replace the same kernel. Capture with one at a time.")
+        found = [workers.call(find_replacements, swap, import_scope=swap) for swap in options.swaps]
+    replacements = list(itertools.chain(*found))
+    validate_distinct(replacements)
     results = store.open()
     results.environment = environment.describe()
     results.command = command
@@ -110,22 +111,6 @@ def _inspect_device(label_and_arch: tuple[str, int | None]) -> tuple[Gpu, Hardwa
     return gpu, open_device(label, gpu).hardware()
 
 
-def _find_replacement(swap: str) -> Replacement:
-    """Return the replacement that a value of `--swap` names."""
-    source, _, variant = swap.rpartition(":")
-    is_builtin = source.lower() in catalog.builtin_families()
-    if not is_builtin and not Path(source).is_file():
-        raise UsageError(f"--swap takes FILE.py:VARIANT or FAMILY:VARIANT with a built-in family, not '{swap}'.")
-    origin = source.lower() if is_builtin else str(Path(source).resolve())
-    families = catalog.families_in(origin).values()
-    family = next((family for family in families if variant in variants_of(family)), None)
-    if family is None:
-        raise UsageError(unknown("variant", variant, [name for family in families for name in variants_of(family)]))
-    if not family.replaces:
-        raise UsageError(f"Family '{family.name}' has no `replaces=`, which names the kernel to swap. Add it.")
-    return Replacement(origin, family.name, variant, family.replaces, float(family.tolerance))
-
-
 def _run_child(task: ChildTask, message_folder: Path, termination: Termination) -> Outcome:
     """Run the program to its end, and return what was recorded, with the program's exit status."""
     message_folder.mkdir()
@@ -166,10 +151,10 @@ def _run_swapped(
 ) -> Outcome:
     """Run the program with the replacements whose kernels it launches, and compare it with the `original` run."""
     launched = [kernel.name for kernel in original.row.capture.kernels if kernel.code and kernel.status != "skipped"]
-    used = [replacement for replacement in replacements if replacement.kernel in launched]
+    used = [replacement for replacement in replacements if replacement.is_among(launched)]
     if not used:
-        raise UsageError(f"Nothing to swap in these launches. {unknown('kernel', replacements[0].kernel, launched)}")
-    print(f"Running again, with {', '.join(each.variant for each in used)}:", file=sys.stderr, flush=True)
+        raise UsageError(f"Nothing to swap in these launches. {_why_unused(replacements[0], launched)}")
+    print(f"Running again, with {swapped_in_name(used).replace('+', ', ')}:", file=sys.stderr, flush=True)
     swapped = _run_child(
         replace(task, options=replace(task.options, keep_mib=0), replacements=used), scratch / "swapped", termination
     )
@@ -189,8 +174,20 @@ def _run_swapped(
         _compare_readback(original, swapped, scratch, max(replacement.tolerance for replacement in used))
         set_swap_speedup(original.row, row)
     unused = [replacement for replacement in replacements if replacement not in used]
-    row.remarks += [f"'{each.variant}' was not used: '{each.kernel}' was not launched." for each in unused]
+    row.remarks += [
+        f"'{each.variant}' was not used: '{each.subject}' was not launched." for each in unused if not each.set_name
+    ]
+    if skipped := [each.subject for each in unused if each.set_name]:
+        row.remarks.append(f"Not launched, and so not replaced: {', '.join(skipped)}.")
     return swapped
+
+
+def _why_unused(replacement: Replacement, launched: Sequence[str]) -> str:
+    """Return a sentence that names a kernel that a replacement requires, and that the program has not launched."""
+    if replacement.set_name:
+        return f"The program launches none of the kernels that '{replacement.set_name}' replaces."
+    has_first = 0 in map(replacement.position_of, launched)
+    return unknown("kernel", replacement.kernels[-1 if has_first else 0].removesuffix(".*"), launched)
 
 
 def _compare_readback(original: Outcome, swapped: Outcome, scratch: Path, tolerance: float) -> None:

@@ -1,9 +1,10 @@
 """Runs each kernel, fill and copy of a captured program on the device, and passes the results to the recorder."""
 
+import contextlib
 import functools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 import numpy as np
@@ -15,6 +16,8 @@ from lab.capture.launch import DeviceState, LaunchResult, run_launch, verify_in_
 from lab.capture.operations import CONDITION, Operation
 from lab.capture.recorder import Recorder
 from lab.capture.snapshots import ArgumentMemory, record_changes, unsupported_access, unsupported_argument
+from lab.capture.swap.chains import HeldLaunch, SavedMemory
+from lab.capture.swap.swap import Swap
 from lab.devices.base import Device, InPlace
 from lab.errors import Fault, Unsupported
 from lab.formats.launches import SavedKernel
@@ -33,6 +36,7 @@ class Session:
     def __init__(self, device: Device, recorder: Recorder) -> None:
         self.device = device
         self.recorder = recorder
+        self.swaps = recorder.swaps
         self.state = DeviceState(device, recorder.task.options.waivers, writes_through_pointers=True)
         self.allocations = self.state.allocations
         self.kernels: dict[str, SavedKernel] = {}
@@ -48,15 +52,19 @@ class Session:
         return self.kernels.setdefault(name, named) if kernel.is_warp else named
 
     def allocate(self, allocation: Allocation) -> None:
+        self.swaps.end_chain()
         if allocation.kind == "device":  # The host writes to the other kinds unseen.
             self.state.unwritten.allocate(allocation.address, allocation.size)
 
     def free(self, allocation: Allocation) -> None:
+        self.swaps.end_chain()
         self.state.unwritten.free(allocation.address)
 
     def run(self, operation: Operation) -> None:
         """Run a kernel, a fill, a copy, a transfer or a routine."""
         site = operation.site
+        if not isinstance(operation.work, KernelLaunch) or operation.work.is_internal:
+            self.swaps.end_chain()
         match operation.work:
             case KernelLaunch(is_internal=True) as launch:
                 self._run_internal(launch)
@@ -133,23 +141,70 @@ class Session:
         entry.reason = reason
 
     def _launch(self, launch: KernelLaunch, operation: Operation) -> LaunchResult:
-        """Run a kernel. A fault is recorded, and is then raised in the program as it would be on a GPU."""
-        kernel = launch.kernel
+        """Run a kernel or its replacement, and record it. One that may begin a chain is recorded later."""
         is_profiled = self.recorder.count_launch()
-        try:
+        swap = self.swaps.for_launch(launch, is_profiled)
+        if swap and not swap.accepts_arguments(self.state, launch):
+            self.swaps.end_chain()
+            swap = None
+        if swap and swap.replacement.ends_with(launch.kernel.name):
+            with self._raising_faults(launch):
+                replaced = self._replace(swap, launch, operation, is_profiled)
+            if replaced:
+                return replaced
+            swap = None
+
+        before = SavedMemory(self.state, launch) if swap else None
+        with self._raising_faults(launch):
             result = self.observer.launch(launch, functools.partial(self._run, launch, is_profiled))
+        if is_profiled:
+            result.report.hazards += work_checks.record_hazards(self.state, launch)
+        record = functools.partial(self._record, launch.kernel, launch, operation, result, is_profiled)
+        if swap and before:
+            self.swaps.held.append(HeldLaunch(launch, swap, is_profiled, before, record))
+        else:
+            record()
+        return result
+
+    def _replace(
+        self, swap: Swap, launch: KernelLaunch, operation: Operation, is_profiled: bool
+    ) -> LaunchResult | None:
+        """Run a replacement for the held launches and this one, and record it. Return None if it declines."""
+        held = self.swaps.undo_held()
+        result = swap.run(self.state, [*held, launch], self.recorder.launches, is_profiled)
+        if result is None:
+            for each in held:
+                run_launch(self.state, each, instrumented=False)
+            self.swaps.end_chain()
+            return None
+        self.swaps.drop_held()
+        first = (held or [launch])[0]
+        kernel = msgspec.structs.replace(first.kernel, name=swap.replacement.timed_name(launch.kernel.name))
+        self._record(kernel, first, operation, result, is_profiled)
+        return result
+
+    @contextlib.contextmanager
+    def _raising_faults(self, launch: KernelLaunch) -> Iterator[None]:
+        """Record a kernel's fault, and then raise it in the program as it would be on a GPU."""
+        kernel = launch.kernel
+        try:
+            yield
         except (Fault, Unsupported) as fault:
+            self.swaps.end_chain()
             logging.getLogger(__name__).debug("A launch faulted.", exc_info=True)
             reason = work_checks.describe_fault(fault, launch, self.allocations)
             self._record_failure(kernel.name, kernel.location, kernel.binary.stats, reason)
             raise RuntimeError(f"Launch {self.recorder.launches}: {reason}") from None
+
+    def _record(
+        self, kernel: SavedKernel, launch: KernelLaunch, operation: Operation, result: LaunchResult, is_profiled: bool
+    ) -> None:
+        """Add a profiled launch to the results, under the name of `kernel`."""
         if is_profiled:
             work_checks.note_scratch_space(result.report.hazards, operation)
-            result.report.hazards += work_checks.record_hazards(self.state, launch)
             self.recorder.aggregate.threads[kernel.name] += math.prod(launch.dim)
             self.recorder.aggregate.block_threads[kernel.name] = kernel.block
             self.recorder.add(kernel.name, operation.site, result, kernel.location, kernel.binary.stats)
-        return result
 
     def _run_internal(self, launch: KernelLaunch) -> None:
         """Run a kernel that a library launches for its own ends. Unless it is a trial, it only computes its results."""
@@ -162,12 +217,9 @@ class Session:
         self.observer.wrote_anywhere()
 
     def _run(self, launch: KernelLaunch, is_profiled: bool) -> LaunchResult:
-        """Run a launch with its replacement if it has one, or with a snapshot if one is wanted, or else by itself."""
+        """Run a launch, with a snapshot if one is wanted."""
         name = launch.kernel.name
         snapshots = self.recorder.snapshots
-        swap = self.recorder.swaps.get(name)
-        if swap and not swap.stop_reason:
-            return swap.launch(self.state, launch, self.recorder.launches, is_profiled)
         if is_profiled and snapshots.max_bytes and name not in self.reach_beyond_arguments:
             if reason := unsupported_argument(self.device, launch, self.allocations):
                 snapshots.refusals[name] = reason
@@ -205,6 +257,7 @@ class Session:
 
     def evaluate_condition(self, address: int, site: CallSite) -> bool:
         """Return whether the 32-bit integer at a device address is not zero, for a graph's conditional node."""
+        self.swaps.end_chain()
         self.recorder.record_condition(site)
         self._check_inputs(CONDITION, [Use(address, False, 4)], site)
         self.observer.branched(address)

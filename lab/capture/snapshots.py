@@ -5,20 +5,22 @@ import keyword
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lab.capture.allocations import Allocation, Allocations
 from lab.capture.linked_memory import LinkedMemory, is_id
+from lab.capture.task import kernel_stem
 from lab.devices.base import Device
-from lab.formats.launches import Field, Snapshot
+from lab.formats.launches import Field, SavedKernel, Snapshot
 from lab.model.buffers import Pointer, StoredPointers
 from lab.model.dtypes import dtype_from_name, is_float
-from lab.model.plan import Arguments
+from lab.model.plan import Arguments, ReplacedLaunch
 from lab.model.program import Parameter, View
 from lab.ptx.memory import WRITTEN
+from lab.support.cache import digest
 from lab.warp_adapter.array_layout import (
     ArrayArgument,
     array_arguments,
@@ -211,7 +213,23 @@ def attribute_name(path: str) -> str:
     return f"{path}_" if is_taken else path.replace(".", "_")
 
 
-def family_inputs(fields: Sequence[Field], snapshot: Snapshot) -> dict[str, Any]:
+def describe_launch(kernel: SavedKernel, dim: tuple[int, ...], arrays: Iterable[ArrayArgument]) -> ReplacedLaunch:
+    """Return what a variant may know of a launch besides its arguments."""
+    irregular = tuple(
+        array.path for array in arrays if 0 not in array.shape and (array.address % 16 or not array.is_contiguous)
+    )
+    return ReplacedLaunch(kernel_stem(kernel.name), dim, kernel.constants, digest(kernel.source)[:8], irregular)
+
+
+def saved_inputs(kernel: SavedKernel, snapshot: Snapshot) -> dict[str, Any]:
+    """Return the inputs of a family for a saved launch. Each of its storages gets an allocation of its own."""
+    arrays = (
+        ArrayArgument(path, view.offset, view.dtype, view.shape, view.strides) for path, view in snapshot.views.items()
+    )
+    return family_inputs(kernel.fields, snapshot, [describe_launch(kernel, snapshot.dim, arrays)])
+
+
+def family_inputs(fields: Sequence[Field], snapshot: Snapshot, launches: Sequence[ReplacedLaunch]) -> dict[str, Any]:
     """Return a launch's arguments and memory in the form that a family's `make` returns."""
 
     def decode(field: Field, enclosing: bytes, prefix: str) -> Any:
@@ -231,6 +249,7 @@ def family_inputs(fields: Sequence[Field], snapshot: Snapshot) -> dict[str, Any]
     values = {attribute_name(field.name): decode(field, data, "") for field, data in arguments}
     if snapshot.block:
         values |= {"launch_block": snapshot.block, "launch_shared_bytes": snapshot.shared_bytes}
+    values["replaced_launches"] = {launch.kernel: launch for launch in launches}
     if snapshot.pointers:
         values["stored_pointers"] = StoredPointers(snapshot.pointers)
     return values | snapshot.before | {"launch_dim": snapshot.dim, "snapshot": snapshot}

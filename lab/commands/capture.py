@@ -37,7 +37,10 @@ def capture(
     ] = DEFAULT_KEEP_MIB,
     swap: Annotated[
         list[str] | None,
-        Option(metavar="FILE.py:VARIANT", help="Run the program again, with this variant in place of its kernel."),
+        Option(
+            metavar="FILE.py:VARIANT|SET",
+            help="Run the program again, with this variant in place of its kernel, or with a set such as mjwarp.",
+        ),
     ] = None,
     waive: Annotated[
         list[str] | None,

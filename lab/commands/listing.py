@@ -22,13 +22,18 @@ def list_(
 
 
 def _builtin_tables() -> list[Table]:
-    """Return tables of the built-in families and experiments. No family is imported for this."""
+    """Return tables of the built-in families, experiments and sets of replacements. No family is imported for this."""
     from lab.formats.experiments import read_experiment
     from lab.runner import catalog
 
     families = [[name, ", ".join(catalog.builtin_variants(name))] for name in catalog.builtin_families()]
     experiments = [[name, read_experiment(path).question] for name, path in catalog.builtin_experiments().items()]
-    return [Table(["family", "variants"], families), Table(["experiment", "question"], experiments)]
+    swap_sets = [[name, f"capture --swap {name} -- PROGRAM"] for name in catalog.builtin_swap_sets()]
+    return [
+        Table(["family", "variants"], families),
+        Table(["experiment", "question"], experiments),
+        Table(["set of replacements", "use"], swap_sets),
+    ]
 
 
 def _availability_table() -> Table:

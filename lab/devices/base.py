@@ -121,6 +121,11 @@ class LoadedProgram(ABC):
         """Return a phrase for each trial that the check should run after the first, saying how that trial differs."""
         return ["with other poison"] * 2
 
+    @property
+    def has_had_every_trial(self) -> bool:
+        """Whether the one trial that has run shows all that a full check would."""
+        return False
+
     def computed_elements(self, view: View) -> np.ndarray | None:
         """Return a mask of the elements that were written if only a sample of the blocks ran, and otherwise None."""
         return None

@@ -82,7 +82,11 @@ class UnwrittenMemory:
 
     def copy(self, target: int, source: int, size: int) -> None:
         """Give a range of bytes the marks of those that were copied to it."""
-        self._set_marks(Use(target, True, size), self.marks(source, size))
+        self.set_marks(target, size, self.marks(source, size))
+
+    def set_marks(self, address: int, size: int, marks: np.ndarray | None) -> None:
+        """Give a range of bytes the marks that `marks` has returned."""
+        self._set_marks(Use(address, True, size), marks)
 
     def run_routine(self, uses: Sequence[Use]) -> None:
         """Mark what a routine has written. Scratch space, and what it copies or sums from unwritten items, is not."""

@@ -70,6 +70,7 @@ class SavedKernel(Struct, frozen=True, eq=False):
     consumes: list[str] = []
     # Any other kernel takes no launch bounds, and gets the shape of its blocks and its shared memory from each launch.
     is_warp: bool = True
+    constants: dict[str, bool | int | float | str] = {}  # See `WarpKernel.constants`.
 
 
 @dataclass(repr=False, eq=False)

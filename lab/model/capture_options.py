@@ -21,7 +21,7 @@ class CaptureOptions:
     first_launch: int = 1  # The first launch to profile, counted from 1.
     last_launch: int | None = None  # The last launch to profile, or None for all that follow.
     keep_mib: int = DEFAULT_KEEP_MIB  # The size limit for the launch snapshots that `extract` uses.
-    swaps: Sequence[str] = ()  # The variants to swap in, each as FILE.py:VARIANT.
+    swaps: Sequence[str] = ()  # The variants to swap in, each as FILE.py:VARIANT, or sets of them.
     waivers: Sequence[Waiver] = ()
     # The absolute path of the Python to run it in, and its options. An executable has none.
     interpreter: Sequence[str] = (sys.executable,)

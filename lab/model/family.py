@@ -60,12 +60,16 @@ class Variant:
         return replace(self, setting=setting)
 
 
+def _no_inputs(rng: np.random.Generator) -> Arrays:
+    raise UsageError("A family without `make` has no inputs of its own. Use its variants with `capture --swap`.")
+
+
 @dataclass
 class Family:
     """A problem and its variants. docs/families.md describes each argument."""
 
     name: str
-    make: Callable[..., Arrays | Batch]
+    make: Callable[..., Arrays | Batch] = _no_inputs
     reference: Callable[..., Arrays] | None = None
     tolerance: float = DEFAULT_TOLERANCE
     _: KW_ONLY
@@ -77,13 +81,14 @@ class Family:
     admit: Callable[..., Arrays | None] | None = None
     floor: Callable[..., Any] | None = None
     unordered: Mapping[tuple[str, ...], int] = field(default_factory=dict)
-    replaces: str = ""
+    replaces: str | Sequence[str] = ""
     _sweep: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     _variants: dict[str, Variant] = field(default_factory=dict, init=False, repr=False)
     _baseline: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        if self.reference is None and self.outputs is None:
+        is_for_swapping_only = self.make is _no_inputs and self.replaces
+        if self.reference is None and self.outputs is None and not is_for_swapping_only:
             raise UsageError(f"Family '{self.name}' needs `reference`, or `outputs` if the baseline is its reference.")
         if not 0 <= self.tolerance < float("inf"):
             raise UsageError(f"The tolerance of family '{self.name}' must be finite and not negative.")

@@ -1,7 +1,7 @@
 """The argument that a variant receives, and the plan that results from calling the variant."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -78,11 +78,24 @@ class PlatformView:
         return self._plan.multiprocessors()
 
 
+@dataclass(frozen=True)
+class ReplacedLaunch:
+    """What a variant may know of a captured launch besides its arguments, so that it can decline that launch."""
+
+    kernel: str
+    dim: tuple[int, ...]
+    constants: Mapping[str, Any]  # The numbers, flags and strings from outside a Warp kernel that are compiled into it.
+    source_hash: str  # Of the kernel's own source text.
+    irregular_arrays: tuple[str, ...]  # The arguments that are not contiguous, or not aligned to 16 bytes.
+
+
 class Arguments:
     """The argument `a` of a variant.
 
     Its attributes are the family's inputs and outputs. Arrays appear as buffers, and scalars as they are.
     """
+
+    replaced_launches: Mapping[str, ReplacedLaunch] = {}  # By kernel. It is empty unless the inputs were captured.
 
     def __init__(self, problem: Problem, plan: Plan) -> None:
         self._plan = plan

@@ -6,20 +6,27 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from lab.analysis.call_tree import call_tree, has_nvtx_ranges
-from lab.analysis.kernels import estimated_share, kernel_costs, total_cost, untimed_besides_kernels, untimed_work
+from lab.analysis.kernels import (
+    estimated_share,
+    kernel_costs,
+    prediction_of,
+    total_cost,
+    untimed_besides_kernels,
+    untimed_work,
+)
 from lab.analysis.origin import Origin
 from lab.model.grades import Grade
 from lab.model.hazards import unwaived
-from lab.model.predictions import Prediction
 from lab.model.results import CapturedRun, Results
 from lab.report import formatting as fmt
 from lab.report import plots
 from lab.report.bottleneck import brief_bottleneck, explain_difference
-from lab.report.capture_verdicts import capture_verdicts, check_gap, hazard_cell, order_cell
+from lab.report.capture_verdicts import capture_verdicts, check_gap, hazard_cell
 from lab.report.document import Answer, Block, Bullets, Picture, Table, Toned, Verdict, fold, without_empty
 from lab.report.flame_graph import flame_graph
 from lab.report.predictions import step_table
 from lab.report.source_view import code_at, listing, source_fold
+from lab.report.swap_table import replaced_steps, swap_table
 from lab.support.grouping import group_by
 from lab.support.text import without_folders
 from lab.timing.interval import predicted_speedup
@@ -61,7 +68,7 @@ class CaptureSection(Origin):
         """Return the effect of the swap if there was one, and otherwise the costliest kernels and callers."""
         if swapped := self._correct_swap:
             notes = [*swapped.remarks, _warp_note(swapped)]
-            return without_empty(_swap_table(self.original, swapped), Bullets.from_notes(notes))
+            return without_empty(swap_table(self.original, swapped), Bullets.from_notes(notes))
         if self.swapped:
             return []
         return without_empty(
@@ -75,7 +82,7 @@ class CaptureSection(Origin):
         if not ((swapped := self._correct_swap) and (speedup := swapped.any_speedup)):
             return flame_graph(self.original, self, has_nvtx_ranges(self.original.capture))
         rows = [plots.SpeedupRow("whole program", _SWAP_COLOUR, speedup, is_chosen=True)]
-        for name, (old, new) in _replaced_steps(self.original, swapped).items():
+        for name, (old, new) in replaced_steps(self.original, swapped).items():
             rows.append(plots.SpeedupRow(name, _SWAP_COLOUR, predicted_speedup(old, new)))
         finding = f"With {swapped.variant}, the whole program is {fmt.speedup_text(speedup.value)}"
         about = "Speedup over the original, with its interval"
@@ -128,7 +135,7 @@ class CaptureSection(Origin):
             f"Start with {top.kernel.name}",
             f"it takes {'an estimated ' * top.is_estimate}{top.share:.0%} of the {total}",
         )
-        if (own := _prediction_of(run, top.kernel.name)) and own.main:
+        if (own := prediction_of(run, [top.kernel.name])) and own.main:
             answer.why = f"It is bound by {brief_bottleneck(own)}."
             answer.code = code_at(run, own.main.line)
         return answer
@@ -138,6 +145,8 @@ class CaptureSection(Origin):
         if swapped.is_faulty:
             outcome = "the results do not agree" if swapped.status == "wrong" else "the swap failed"
             return Answer(f"Do not use {swapped.variant}", f"{outcome}, so no time is given", "bad")
+        if not swapped.capture.swapped:
+            return Answer("Nothing was swapped", "every replacement declined its launches", "caution")
         if speedup := swapped.any_speedup:
             effect = (
                 f"is {fmt.speedup_with_interval(speedup, confidence=self.confidence if swapped.prediction else '')}"
@@ -162,13 +171,13 @@ class CaptureSection(Origin):
         if speedup and not swapped.warning:
             answer.advise_by_verdict(swapped.any_verdict, swapped.variant, "the original", self.grade)
         answer.why = "Each launch agrees, but see the warning." if swapped.warning else "The results agree."
-        if steps := _replaced_steps(self.original, swapped):
+        if steps := replaced_steps(self.original, swapped):
             name, (old, new) = max(steps.items(), key=lambda item: abs(item[1][0].us - item[1][1].us))
             sides = [(name, old, self.original), ("its replacement", new, swapped)]
             (slow_name, slow, run), (fast_name, fast, _) = sorted(sides, key=lambda side: -side[1].us)
             slow_name = "The replacement" if run is swapped else slow_name
             answer.why += f" {explain_difference(slow_name, slow, fast_name, fast, answer.tone != 'caution')}"
-            answer.code = code_at(run, slow.steps[0].line)
+            answer.code = code_at(run, (slow.main or slow.steps[0]).line)
         return answer
 
 
@@ -194,18 +203,6 @@ def limits_of_total(runs: Sequence[CapturedRun]) -> str:
     exclusion = f", excluding what has no time ({fmt.name_list(untimed, 4)})" if untimed else ""
     share = estimated_share(runs[-1])
     return exclusion + (f", where {max(share, 0.01):.0%} is an estimate for native routines" if share else "")
-
-
-def _prediction_of(run: CapturedRun, kernel: str) -> Prediction | None:
-    """Return the prediction for one kernel of a program, if it has one."""
-    steps = [step for step in run.prediction.steps if step.name == kernel and step.us] if run.prediction else []
-    return Prediction(steps[0].us, steps) if steps else None
-
-
-def _replaced_steps(original: CapturedRun, swapped: CapturedRun) -> dict[str, tuple[Prediction, Prediction]]:
-    """Return the predictions for each replaced kernel, before and after."""
-    pairs = {name: (_prediction_of(original, name), _prediction_of(swapped, name)) for name in swapped.capture.swapped}
-    return {name: (old, new) for name, (old, new) in pairs.items() if old and new}
 
 
 def _kernel_table(run: CapturedRun, max_rows: int) -> Table:
@@ -308,35 +305,3 @@ def _warp_note(run: CapturedRun) -> str:
     if not capture.project_warp:
         return ""
     return f"The program's environment has Warp {capture.project_warp}, and the lab's Warp {capture.warp} stood in."
-
-
-def _swap_table(original: CapturedRun, swapped: CapturedRun) -> Table:
-    """List the cost of each replaced kernel, of all other kernels and of the whole program, before and after."""
-
-    def row(name: str, old_cost: float, new_cost: float) -> dict[str, str]:
-        """Return the cells of one row's name and costs."""
-        return {
-            "kernel": name,
-            f"{fmt.COST_UNITS[swapped.grade]} before": fmt.number(old_cost),
-            "after": fmt.number(new_cost),
-            "change": fmt.speedup_text(old_cost / new_cost) if new_cost and swapped.time_us else "",
-        }
-
-    before, after = map(kernel_costs, (original, swapped))
-    pairs = [(before[name], after[name]) for name in swapped.capture.swapped if name in after]
-    rows = [
-        row(new.kernel.name, old.cost or 0, new.cost or 0)
-        | {
-            "bound by": _arrow(old.bound, new.bound),
-            "order-dependent": _arrow(order_cell(old.kernel, original), order_cell(new.kernel, swapped)),
-        }
-        for old, new in pairs
-    ]
-    old_rest = total_cost(original) - sum(old.cost or 0 for old, _ in pairs)
-    new_rest = total_cost(swapped) - sum(new.cost or 0 for _, new in pairs)
-    totals = [row("other kernels", old_rest, new_rest), row("whole program", total_cost(original), total_cost(swapped))]
-    return Table.from_dicts(rows + totals)
-
-
-def _arrow(old: str, new: str) -> str:
-    return new if old == new else f"{old} → {new}"

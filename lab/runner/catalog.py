@@ -40,6 +40,17 @@ def builtin_families() -> list[str]:
     return sorted(path.parent.name for path in _FAMILIES_FOLDER.glob("*/problem.py"))
 
 
+@functools.cache
+def builtin_swap_sets() -> list[str]:
+    """Return the names of the built-in sets of replacements, which `capture --swap` takes."""
+    return sorted(path.parent.name for path in _FAMILIES_FOLDER.glob("*/swaps.py"))
+
+
+def is_builtin(origin: str) -> bool:
+    """Return whether an origin is a built-in family or set of replacements."""
+    return origin in builtin_families() or origin in builtin_swap_sets()
+
+
 def builtin_variants(family: str) -> list[str]:
     """Return the names of a built-in family's variants. They are read from its source, as importing takes seconds."""
     return [
@@ -70,7 +81,7 @@ def is_family_object(origin: str) -> bool:
 
 def import_scope(origin: str) -> str:
     """Return the `Job.import_scope` for an origin. Built-in families share workers, and any other has its own."""
-    return "" if origin in builtin_families() else origin
+    return "" if is_builtin(origin) else origin
 
 
 def families_in(origin: str) -> dict[str, Family]:
@@ -86,6 +97,29 @@ def family_in(origin: str, name: str) -> Family:
     if name not in families:
         raise UsageError(f"{origin}: {unknown('family', name, families)}")
     return families[name]
+
+
+def swaps_in(origin: str) -> list[tuple[Family, str]]:
+    """Return the set of replacements at an origin. Its global `swaps` lists each family with the name of a variant."""
+    swaps = _listed_swaps(_import_origin(origin))
+    if not swaps:
+        raise UsageError(
+            f"{origin} lists no replacements. Name one as {origin}:VARIANT, or define "
+            '`swaps = [(family, "VARIANT"), ...]`.'
+        )
+    for family, variant in swaps:
+        if variant not in variants_of(family):
+            raise UsageError(f"`swaps` of {origin}: {unknown('variant', variant, variants_of(family))}")
+    return swaps
+
+
+def _listed_swaps(module: ModuleType) -> list[tuple[Family, str]]:
+    """Return a module's `swaps`, or an empty list if it has no such global that is a list of replacements."""
+    swaps = vars(module).get("swaps")
+    if not isinstance(swaps, list | tuple):
+        return []
+    are_pairs = all(isinstance(each, tuple) and [*map(type, each)] == [Family, str] for each in swaps)
+    return list(swaps) if are_pairs else []
 
 
 def describe_families(origin: str) -> list[FamilyInfo]:
@@ -112,13 +146,24 @@ def _describe_family(family: Family) -> FamilyInfo:
 
 @functools.cache
 def _import_families(origin: str) -> dict[str, Family]:
-    """Import a built-in family or a user's file, and return the families among its globals."""
+    """Import a built-in family or a user's file, and return the families among its globals and in its `swaps`."""
+    module = _import_origin(origin)
+    candidates = [*vars(module).values(), *(family for family, _ in _listed_swaps(module))]
+    families = {value.name: value for value in candidates if isinstance(value, Family)}
+    if not families:
+        raise UsageError(f"{origin} defines no family. Add `family = Family(...)`, or import a built-in one.")
+    return families
+
+
+@functools.cache
+def _import_origin(origin: str) -> ModuleType:
+    """Import a built-in package or a user's file."""
     from lab.warp_adapter.early_queries import track_device_queries
 
     sys.meta_path.insert(0, _VariantsPackageFinder(origin))
     try:
         with track_device_queries(origin):
-            if origin in builtin_families():
+            if is_builtin(origin):
                 module = importlib.import_module(f"{_FAMILIES_FOLDER.name}.{origin}")
             else:
                 module = _import_file(Path(origin))
@@ -130,10 +175,7 @@ def _import_families(origin: str) -> dict[str, Family]:
         cause = describe_error(error)
         raise UsageError(cause if cause.startswith(origin) else f"Cannot load {origin}: {cause}") from error
     source_tracker.track_imports()
-    families = {value.name: value for value in vars(module).values() if isinstance(value, Family)}
-    if not families:
-        raise UsageError(f"{origin} defines no family. Add `family = Family(...)`, or import a built-in one.")
-    return families
+    return module
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -167,7 +209,7 @@ class _VariantsPackageFinder(MetaPathFinder):
         """Return where to load `variants` from, and leave every other module to the other finders."""
         if name != _FAMILIES_FOLDER.name:
             return None
-        user_spec = None if self.origin in builtin_families() else PathFinder.find_spec(name)
+        user_spec = None if is_builtin(self.origin) else PathFinder.find_spec(name)
         if user_spec is None or user_spec.origin == self.origin:
             return PathFinder.find_spec(name, [str(_FAMILIES_FOLDER.parent)])
         user_spec.submodule_search_locations = [

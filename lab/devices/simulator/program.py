@@ -184,8 +184,17 @@ class SimulatedProgram(LoadedProgram):
 
     def further_trials(self) -> Sequence[str]:
         """Return only the trials that could give other results than the first did."""
-        if not self.policy.instruments_every_block:
-            return []
+        return self._trials_that_may_differ() if self.policy.instruments_every_block else []
+
+    @property
+    def has_had_every_trial(self) -> bool:
+        """Whether every block was checked, and neither their order nor poison nor an earlier run can matter."""
+        is_fully_checked = self.in_place.instrumented and self.report.blocks.share == 1 and not self.report.warnings
+        has_narrow_output = any(dtype_from_name(view.dtype).itemsize <= 2 for view in self.program.outputs.values())
+        may_differ = self.reruns != Rerun.NONE or self._trials_that_may_differ() or has_narrow_output
+        return is_fully_checked and not (may_differ or self.program.may_keep_state)
+
+    def _trials_that_may_differ(self) -> list[str]:
         phrases = [f"with other poison and threads {order.name}" for order in OTHER_ORDERS]
         if Rerun.OTHER_ORDERS in self.reruns:
             return phrases

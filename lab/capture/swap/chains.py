@@ -1,0 +1,77 @@
+"""Decides which launches go to a replacement, and collects the chains of launches that one replaces together.
+
+Whether a chain is complete is known only at its last launch. So its earlier launches run as they are, and are held
+back from the results. If the last one follows, they are undone. Otherwise they are recorded after all.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lab.capture.launch import DeviceState
+from lab.capture.snapshots import ArgumentMemory
+from lab.capture.swap.swap import Swap, unwritten_marks
+from lab.capture.task import Replacement
+from lab.warp_adapter.kernel_launch import KernelLaunch
+
+
+class SavedMemory:
+    """The arrays of a launch from before it runs, with the marks of their unwritten bytes."""
+
+    def __init__(self, state: DeviceState, launch: KernelLaunch) -> None:
+        self.state = state
+        self.memory = ArgumentMemory(state.device, state.allocations, launch)
+        self.contents = self.memory.read(state.device)
+        self.marks: dict[str, np.ndarray] = unwritten_marks(state, self.memory)
+
+    def restore(self) -> None:
+        self.memory.write(self.state.device, self.contents)
+        for name, marks in self.marks.items():
+            self.state.unwritten.set_marks(self.memory.addresses[name], marks.size, marks)
+
+
+@dataclass
+class HeldLaunch:
+    """A launch that has run, and that may be followed by the rest of its chain."""
+
+    launch: KernelLaunch
+    swap: Swap
+    is_profiled: bool
+    before: SavedMemory
+    record: Callable[[], None]  # Adds it to the results.
+
+
+class Swaps:
+    """A program's replacements, and the chain of launches that has begun, if one has."""
+
+    def __init__(self, replacements: Sequence[Replacement]) -> None:
+        self.all = [Swap(replacement) for replacement in replacements]
+        self.held: list[HeldLaunch] = []
+
+    def for_launch(self, launch: KernelLaunch, is_profiled: bool) -> Swap | None:
+        """Return the swap whose chain a launch continues or begins, if there is one. Any other chain ends here."""
+        name = launch.kernel.name
+        if self.held:
+            previous = self.held[-1]
+            replacement = previous.swap.replacement
+            if previous.is_profiled == is_profiled and replacement.may_follow(previous.launch.kernel.name, name):
+                return previous.swap
+            self.end_chain()
+        return next((swap for swap in self.all if swap.replacement.position_of(name) == 0 and swap.is_active), None)
+
+    def end_chain(self) -> None:
+        """Record the held launches as they ran, since no replacement stands for them."""
+        held, self.held = self.held, []
+        for each in held:
+            each.record()
+
+    def undo_held(self) -> list[KernelLaunch]:
+        """Put the memory back as it was before the held launches, and return them."""
+        for each in reversed(self.held):
+            each.before.restore()
+        return [each.launch for each in self.held]
+
+    def drop_held(self) -> None:
+        """Forget the held launches, since a replacement has done their work."""
+        self.held = []

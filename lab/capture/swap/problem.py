@@ -1,0 +1,114 @@
+"""Turns the launches that a replacement stands for into the problem that it must solve."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from lab.capture.family import captured_allowances, expected_outputs
+from lab.capture.snapshots import attribute_name, describe_launch, family_inputs
+from lab.capture.task import kernel_stem
+from lab.formats.launches import Field, Snapshot
+from lab.model.dtypes import dtype_from_name
+from lab.model.family import Family, call_by_name
+from lab.model.problem import Problem, problem_from
+from lab.model.program import View
+from lab.warp_adapter.array_layout import array_arguments
+from lab.warp_adapter.kernel_launch import KernelLaunch
+
+
+def joined_launch(launches: Sequence[KernelLaunch]) -> KernelLaunch:
+    """Return a stand-in for a chain of launches, with one struct argument for each, that is named after its kernel.
+
+    It describes their memory, and cannot be run.
+    """
+    fields = []
+    arrays = []
+    for launch in launches:
+        name = kernel_stem(launch.kernel.name)
+        members = []
+        size = 0
+        for field, data in zip(launch.kernel.fields, launch.arguments, strict=True):
+            members.append(msgspec.structs.replace(field, offset=size))
+            size += len(data)
+        fields.append(Field(name, size, fields=tuple(members)))
+        arrays += [replace(array, path=f"{name}.{array.path}") for array in array_arguments(launch)]
+    return replace(
+        launches[0],
+        kernel=msgspec.structs.replace(launches[0].kernel, fields=fields),
+        arguments=[b"".join(launch.arguments) for launch in launches],
+        arrays=arrays,
+        views=(),
+        variables={symbol: address for launch in launches for symbol, address in launch.variables.items()},
+    )
+
+
+def swap_inputs(launches: Sequence[KernelLaunch], fields: Sequence[Field], snapshot: Snapshot) -> dict[str, Any]:
+    """Return what a replacement gets as `a`. `fields` and `snapshot` are those of the launch or of its whole chain."""
+    described = [describe_launch(each.kernel, each.dim, array_arguments(each)) for each in launches]
+    return family_inputs(fields, snapshot, described)
+
+
+def unchecked_problem(family: Family, inputs: Mapping[str, Any]) -> Problem:
+    """Return a problem with these inputs in which any outputs pass. It serves to ask whether a variant declines."""
+    arrays = inputs["snapshot"].before
+    anything = dict.fromkeys(arrays, np.inf)
+    return problem_from(Family(family.name, reference=lambda: arrays, allowance=lambda: anything), dict(inputs))
+
+
+def checked_problem(family: Family, inputs: Mapping[str, Any]) -> Problem:
+    """Return the problem whose expected outputs are in the snapshot among `inputs`, with the family's allowances.
+
+    An array for which the family has an allowance is an output even if the original left it unchanged.
+    """
+    snapshot: Snapshot = inputs["snapshot"]
+    given = _given_allowances(family, inputs)
+    outputs = snapshot.after = {name: snapshot.before[name] for name in given} | snapshot.after
+    unordered = {}
+    for paths, axis in family.unordered.items():
+        names = tuple(_storage_of(path, snapshot) for path in ((paths,) if isinstance(paths, str) else paths))
+        if outputs.keys() >= set(names):
+            unordered[names] = axis
+
+    allowances = {name: _require_nan(outputs[name], allowance) for name, allowance in given.items()}
+    allowances |= captured_allowances(snapshot, family.tolerance, unordered, names=outputs.keys() - allowances.keys())
+    adapted = replace(family, reference=expected_outputs, allowance=lambda: allowances, unordered=unordered, floor=None)
+    return problem_from(adapted, dict(inputs))
+
+
+def _given_allowances(family: Family, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Return the family's allowances for those of the launch's arrays that it names, by storage."""
+    if not family.allowance:
+        return {}
+    snapshot: Snapshot = inputs["snapshot"]
+    after = snapshot.before | snapshot.after
+    values = {name: _with_arrays(value, snapshot.before) for name, value in inputs.items()}
+    values["original_outputs"] = {path: _with_arrays(view, after) for path, view in snapshot.views.items()}
+    given = call_by_name(family.allowance, values)
+    by_storage = {_storage_of(path, snapshot): allowance for path, allowance in given.items()}
+    return {name: allowance for name, allowance in by_storage.items() if name in snapshot.before}
+
+
+def _with_arrays(value: Any, storages: Mapping[str, np.ndarray]) -> Any:
+    """Return an argument with each `View` in it turned into an array."""
+    if isinstance(value, View):
+        dtype = dtype_from_name(value.dtype)
+        if 0 in value.shape:
+            return np.empty(value.shape, dtype)
+        return np.ndarray(value.shape, dtype, storages[value.storage], value.offset, value.strides)
+    return {name: _with_arrays(each, storages) for name, each in value.items()} if type(value) is dict else value
+
+
+def _storage_of(path: str, snapshot: Snapshot) -> str:
+    """Return the name of the storage that an array argument covers. Arguments that are one array share a storage."""
+    view = snapshot.views.get(path)
+    is_whole = view and not view.offset and view.shape == snapshot.before[view.storage].shape
+    return view.storage if view and is_whole else attribute_name(path)
+
+
+def _require_nan(expected: np.ndarray, allowance: np.ndarray) -> np.ndarray:
+    """Return allowances that require NaN wherever the original kernel left it, except in unchecked elements."""
+    is_nan = np.isnan(expected)
+    return np.where(is_nan & ~np.isinf(allowance), 0, allowance) if is_nan.any() else allowance
