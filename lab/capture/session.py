@@ -52,7 +52,6 @@ class Session:
         return self.kernels.setdefault(name, named) if kernel.is_warp else named
 
     def allocate(self, allocation: Allocation) -> None:
-        self.swaps.end_chain()
         if allocation.kind == "device":  # The host writes to the other kinds unseen.
             self.state.unwritten.allocate(allocation.address, allocation.size)
 

@@ -95,8 +95,9 @@ def test_a_chain_is_replaced_in_a_stream_and_in_a_graph_with_or_without_its_midd
     body = """
 step()
 step(shifts=False)
+kept = []
 with wp.ScopedCapture() as captured:
-    step()
+    step(between=lambda: kept.append(wp.empty(8)))
 wp.capture_launch(captured.graph)
 """
     done = swapped(tmp_path, body)
