@@ -10,6 +10,15 @@ from lab.model.problem import Output, Problem
 from lab.model.program import Program
 from lab.model.tolerances import largest_magnitude
 
+_NEGLIGIBLE = 1e-3  # As a fraction of an output's largest value.
+
+
+class DerivedOutput(Output):
+    """An output whose expected values a float32 kernel computed, with allowances that were derived for each element.
+
+    Where a sum cancels, such a kernel leaves rounding noise. So a negligible value within its allowance counts as zero.
+    """
+
 
 def weak_check_warnings(program: Program, problem: Problem) -> list[str]:
     """Return a warning for each reason why a wrong program could pass the check on this problem."""
@@ -70,6 +79,10 @@ def loose_allowance_warning(name: str, output: Output, before: Data | None = Non
     infinite = np.count_nonzero(np.isinf(expected) & is_checked)
     if 2 * infinite > np.count_nonzero(is_checked):
         return f"The answer overflows: {infinite} of the elements of '{name}' are infinite. Choose other inputs."
+
+    if isinstance(output, DerivedOutput):
+        is_noise = np.abs(expected) < np.minimum(allowance, _NEGLIGIBLE * largest_magnitude(expected, allowance))
+        is_checked &= ~is_noise
 
     trivial_answers = {f"non-zero elements of '{name}' from zeros": np.zeros(1)}
     if before is not None:

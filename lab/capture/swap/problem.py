@@ -10,6 +10,7 @@ import numpy as np
 from lab.capture.family import captured_allowances, expected_outputs
 from lab.capture.snapshots import attribute_name, describe_launch, family_inputs
 from lab.capture.task import kernel_stem
+from lab.checking.weak_checks import DerivedOutput
 from lab.formats.launches import Field, Snapshot
 from lab.model.dtypes import dtype_from_name
 from lab.model.family import Family, call_by_name
@@ -75,7 +76,9 @@ def checked_problem(family: Family, inputs: Mapping[str, Any]) -> Problem:
     allowances = {name: _require_nan(outputs[name], allowance) for name, allowance in given.items()}
     allowances |= captured_allowances(snapshot, family.tolerance, unordered, names=outputs.keys() - allowances.keys())
     adapted = replace(family, reference=expected_outputs, allowance=lambda: allowances, unordered=unordered, floor=None)
-    return problem_from(adapted, dict(inputs))
+    problem = problem_from(adapted, dict(inputs))
+    problem.outputs.update({name: DerivedOutput(**vars(problem.outputs[name])) for name in given})
+    return problem
 
 
 def _given_allowances(family: Family, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
