@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from lab.model.reviews import Cause, ChangedResult, Effect, ResultComparison
-from lab.review.results.alignment import Alignment, Gap, last_versions, used_versions
+from lab.review.results.alignment import Alignment, Gap
 from lab.review.results.blame import ArrayState, Walk, confirm
 from lab.review.results.differences import differ_only_where_zero
 from lab.review.results.noise import Noise
-from lab.review.results.trace import Event, Trace, Version, Work
+from lab.review.results.trace import Event, Trace, Version, Work, last_versions, used_versions
 
 
 def compare_traces(old: Trace, new: Trace, alignment: Alignment, noise: Noise) -> ResultComparison:

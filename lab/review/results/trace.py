@@ -84,3 +84,14 @@ class Trace:
     def read(path: Path) -> "Trace":
         """Return the trace that `write` wrote."""
         return pickle.loads(path.read_bytes())
+
+
+def last_versions(trace: Trace) -> dict[int, Version]:
+    """Return the last version of each array."""
+    return {version.array: version for event in trace.events for version in event.outputs.values()}
+
+
+def used_versions(trace: Trace) -> set[Version]:
+    """Return the versions that a later launch or copy takes."""
+    events = (event for event in trace.events if event.work is not Work.HOST_READ)
+    return {version for event in events for version in event.inputs.values()}
