@@ -224,28 +224,26 @@ class Driver:
         return node.handle
 
     def mem_free(self, address: int, stream: int | None, site: CallSite) -> None:
-        allocation = self.allocations.find(address)
-        if not allocation or address not in self.allocations.leases:
-            return
-        if stream not in self.streams:
+        if stream in self.streams:
+            self._free(address, site, self.streams[stream])
+        elif address in self.allocations.leases:
             for context in {each.context for each in list(self.streams.values())}:
                 context.synchronize()
-        queue = self.streams[stream] if stream in self.streams else Context().legacy
-        self._run_in_order(describe(Free(allocation), site, self.allocations), queue)
-        if stream not in self.streams:
-            complete(queue.clock)
-        del self.allocations.leases[address]
+            self.mem_return_to_pool(address, site)
 
     def mem_return_to_pool(self, address: int, site: CallSite) -> None:
-        allocation = self.allocations.find(address)
-        if not allocation or address not in self.allocations.leases:
-            return
         contexts = {each.context for each in list(self.streams.values())}
         queue = Context().legacy
         queue.clock = join(stream.clock for context in contexts for stream in context.streams)
-        self._run_in_order(describe(Free(allocation), site, self.allocations), queue)
+        self._free(address, site, queue)
         complete({timeline: timeline.queued for timeline in queue.timelines})
-        del self.allocations.leases[address]
+
+    def _free(self, address: int, site: CallSite, queue: Stream) -> None:
+        """Free an allocation after the work that a stream follows. An address that is not allocated is ignored."""
+        allocation = self.allocations.find(address)
+        if allocation and address in self.allocations.leases:
+            self._run_in_order(describe(Free(allocation), site, self.allocations), queue)
+            del self.allocations.leases[address]
 
     def pointer_get_allocation(self, address: int) -> AllocationInfo | None:
         found = self.allocations.containing(address)
