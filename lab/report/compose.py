@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
+
+import matplotlib
 
 from lab.analysis.coverage import least_checked
 from lab.model.grades import Grade
@@ -63,6 +65,13 @@ class Section(Protocol):
 
     def details(self) -> list[Block]:
         """Return the folded tables and plots that back the summary."""
+
+
+class Drawing(NamedTuple):
+    """The parts of a section that have plots, and so take most of a report's time."""
+
+    picture: Picture | None
+    details: list[Block]
 
 
 def _sections(results: Results) -> list[Section]:
@@ -186,22 +195,38 @@ def _verdicts(sections: Sequence[Section]) -> Verdicts:
     return Verdicts(sorted(items, key=lambda verdict: (verdict.tone != "bad", not verdict.reason)))
 
 
-def full_report(results: Results) -> list[Block]:
-    """Return the whole report: the answers beside a picture, the verdicts, and then each section."""
+def section_count(results: Results) -> int:
+    """Return the number of sections in the report."""
+    return len(_sections(results))
+
+
+def draw_section(results: Results, index: int) -> Drawing:
+    """Draw the plots of one section."""
+    section = _sections(results)[index]
+    with matplotlib.rc_context(plots.STYLE):
+        return Drawing(section.picture(), section.details())
+
+
+def full_report(results: Results, drawings: Sequence[Drawing] = ()) -> list[Block]:
+    """Return the whole report: the answers beside a picture, the verdicts, and then each section.
+
+    `drawings` has the result of `draw_section` for each section, if other processes have drawn them.
+    """
     sections = _sections(results)
     opening = _opening(results, sections)
     verdicts = _verdicts(sections)
-    pictures = [section.picture() for section in sections]
+    drawings = drawings or [draw_section(results, index) for index in range(len(sections))]
+    pictures = [drawing.picture for drawing in drawings]
     blocks: list[Block] = [Heading(1, sections[0].title if len(sections) == 1 else "Kernel lab report")]
     if len(sections) == 1:
         blocks += _beside(pictures[0], *opening, verdicts)
-        blocks += [*sections[0].summary(MAX_SUMMARY_ROWS), *sections[0].details()]
+        blocks += [*sections[0].summary(MAX_SUMMARY_ROWS), *drawings[0].details]
     else:
         blocks += _beside(_overview_plot(opening) or next(filter(None, pictures), None), *opening)
         blocks += [Heading(2, "Faults and gaps in the checks"), verdicts] if verdicts.items else []
-        for section, picture in zip(sections, pictures, strict=True):
+        for section, (picture, details) in zip(sections, drawings, strict=True):
             blocks += [Heading(2, section.title), *_beside(picture, section.answer(is_brief=False))]
-            blocks += [*section.summary(MAX_SUMMARY_ROWS), *section.details()]
+            blocks += [*section.summary(MAX_SUMMARY_ROWS), *details]
     return blocks + fold("Devices, versions and command", _environment_table(results), in_markdown=True)
 
 
@@ -222,7 +247,8 @@ def _overview_plot(opening: Sequence[Block]) -> Picture | None:
         if answer.speedup and answer.origin and answer.origin.evidence == origin.evidence
     ]
     about = f"Speedup of the best alternative over what you run today, with its {origin.confidence} interval"
-    return plots.to_picture(plots.speedup_figure(rows), origin, "overview", _tally(answers), about)
+    with matplotlib.rc_context(plots.STYLE):
+        return plots.to_picture(plots.speedup_figure(rows), origin, "overview", _tally(answers), about)
 
 
 def _environment_table(results: Results) -> Table:

@@ -248,3 +248,19 @@ def test_counts_show_the_speedup_at_another_size_but_not_of_another_model():
     measured, counts = result_tables(results_of(timed + counted, experiment), experiment)
     small, large = count_table(counts, measured, counted).rows
     assert ("5.0× faster" in small, "5.0× faster" in large) == (False, True)
+
+
+def test_workers_draw_the_same_report_as_one_process(tmp_path, monkeypatch):
+    results = results_of(sweep({1: (10, 4)}))
+    first = results.experiments.popitem()[1]
+    results.experiments = {name: msgspec.structs.replace(first, name=name) for name in ("one", "two")}
+    results.cases = [
+        msgspec.structs.replace(case, experiment=name) for name in ("one", "two") for case in results.cases
+    ]
+    monkeypatch.setattr("lab.report.write._SECTIONS_PER_WORKER", 1)
+    pages = []
+    for cores in (1, 2):
+        monkeypatch.setattr("lab.support.environment.cores", lambda cores=cores: cores)
+        write_report(results, tmp_path)
+        pages.append((tmp_path / "report.html").read_text())
+    assert pages[0] == pages[1] and pages[0].count("data:image/png") >= 3
