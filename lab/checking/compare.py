@@ -26,17 +26,18 @@ def compare_output(
     worst_excess = 0.0
     mismatches = 0
     description = ""
-    for rows, expected, allowance in _chunks(output):
-        if mask is not None and not mask[rows].any():
-            continue
+    for rows, expected, allowance in _chunks(output, mask):
         got = widen_bfloat16(actual[rows])
         with np.errstate(all="ignore"):
             error = _absolute_error(got, expected, allowance, output)
             if mask is not None:
                 error[~mask[rows]] = 0
+            largest_error = max(largest_error, float(error.max(initial=0)))
+            is_allowed = error <= allowance
+            if is_allowed.all():
+                continue
             # How many times its allowance each wrong element is off. The limits keep the quotient finite.
-            excess = np.where(error <= allowance, 0, np.minimum(error, 1e100) / np.maximum(allowance, 1e-100))
-        largest_error = max(largest_error, float(error.max(initial=0)))
+            excess = np.where(is_allowed, 0, np.minimum(error, 1e100) / np.maximum(allowance, 1e-100))
         mismatches += int(np.count_nonzero(excess))
         if excess.max(initial=0) > worst_excess:
             worst_excess = excess.max()
@@ -49,8 +50,11 @@ def compare_output(
     return largest_error / (largest_magnitude(output.expected.array, output.allowance) or 1.0), description
 
 
-def _chunks(output: Output) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """Yield a few rows of the output at a time, with their expected values and allowances, to bound the memory."""
+def _chunks(output: Output, mask: np.ndarray | None) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """Yield a few rows of the output at a time, with their expected values and allowances, to bound the memory.
+
+    Rows in which a `mask` has no element may be left out.
+    """
     assert output.expected is not None
     states = output.expected.array
     index = output.expected.index
@@ -58,8 +62,9 @@ def _chunks(output: Output) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     count = max(_CHUNK_ELEMENTS // max(math.prod(states.shape[1:]), 1), 1)
     for start in range(0, output.shape[0], count):
         rows = slice(start, start + count)
-        chosen = index.array[rows] if index else rows
-        yield rows, states[chosen], allowance[chosen]
+        if mask is None or mask[rows].any():
+            chosen = index.array[rows] if index else rows
+            yield rows, states[chosen], allowance[chosen]
 
 
 def _absolute_error(got: np.ndarray, expected: np.ndarray, allowance: np.ndarray, output: Output) -> np.ndarray:

@@ -24,17 +24,17 @@ def check_trials(loaded: LoadedProgram, problem: Problem, once: bool) -> Verific
     result = Verification()
     first_outputs: dict[str, np.ndarray] = {}
     difference = ""  # Describes the first element whose bits differed from those of the first trial.
-    for trial, circumstance, is_first_or_last in _run_trials(loaded, once):
+    for trial, circumstance, is_last in _run_trials(loaded, once):
         if name := loaded.overrun_storage():
             return Verification(f"It writes outside the buffer '{name}'.", overran=True)
-        if is_first_or_last and (mismatch := _check_inputs(loaded, result.restore)):
+        if (trial == 0 or is_last) and (mismatch := _check_inputs(loaded, result.restore)):
             return Verification(mismatch)
         reordered = _reordered_outputs(loaded, problem)
         for name, view in program.outputs.items():
             actual = loaded.result(view)
             output = problem.outputs[name]
             if trial == 0:
-                first_outputs[name] = actual.copy()
+                first_outputs[name] = actual if is_last else actual.copy()  # A later trial overwrites it.
             elif index := _first_difference(first_outputs[name], actual, output):
                 difference = difference or f"{name}{index} has other bits {circumstance}"
             else:  # It has the bits of the first trial, which passed.
@@ -51,13 +51,12 @@ def check_trials(loaded: LoadedProgram, problem: Problem, once: bool) -> Verific
 
 
 def _run_trials(loaded: LoadedProgram, once: bool) -> Iterator[tuple[int, str, bool]]:
-    """Run each trial. Yield its number, how it differs from the first, and whether it is the first or the last."""
+    """Run each trial. Yield its number, how it differs from the first, and whether it is the last."""
     loaded.reset(0, inputs=True)
     loaded.run()
-    yield 0, "", True
-    if once or unwaived(loaded.report.hazards, loaded.program.waivers):  # A hazard has made it wrong already.
-        return
-    circumstances = loaded.further_trials()
+    is_wrong_already = unwaived(loaded.report.hazards, loaded.program.waivers)
+    circumstances = [] if once or is_wrong_already else loaded.further_trials()
+    yield 0, "", not circumstances
     for trial, circumstance in enumerate(circumstances, 1):
         loaded.reset(trial)
         loaded.run()
@@ -67,14 +66,11 @@ def _run_trials(loaded: LoadedProgram, once: bool) -> Iterator[tuple[int, str, b
 def _check_inputs(loaded: LoadedProgram, changed_in_place: list[str]) -> str:
     """Return a mismatch if the run changed an input. Add the in-place buffers that it changed to the given list."""
     for name, storage in loaded.program.storages.items():
-        if storage.data is None:
-            continue
-        differs = loaded.read(name) != loaded.initial_contents(storage).reshape(-1).view(np.uint8)
-        if not differs.any():
+        if storage.data is None or (offset := loaded.first_changed_byte(storage)) is None:
             continue
         if storage.role == "input":
             loaded.restore_inputs()  # Other variants share the buffer.
-            index = _index_of(int(differs.argmax()) // storage.dtype.itemsize, storage.shape)
+            index = _index_of(offset // storage.dtype.itemsize, storage.shape)
             return f"It changes its input {name}{index}."
         if storage.role == "inout" and name not in changed_in_place:
             changed_in_place.append(name)

@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 
 from lab.commands import capture, check, compare, extract, listing, pack, profile, report, review, run, tune
 from lab.errors import UsageError, describe_error
+from lab.support import garbage
 from lab.support.logs import VERBOSE_VARIABLE, configure_logging
 
 
@@ -77,6 +78,7 @@ def _global_options(
 def main() -> None:
     """Run the command that the process was started with. Invalid usage is one line of output and exit status 2."""
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    garbage.collect_rarely()
     try:
         app(prog_name="python -m lab" if Path(sys.argv[0]).name == "__main__.py" else "kernel-lab")
     except (UsageError, OSError, MemoryError) as error:

@@ -2,7 +2,7 @@
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from lab.devices.check_budget import CheckBudget
 from lab.devices.poison import poison
 from lab.devices.run_report import RunReport
 from lab.errors import Unsupported
-from lab.model.buffers import Storage
+from lab.model.buffers import Data, Storage
 from lab.model.dtypes import dtype_from_name
 from lab.model.gpus import GpuDescription
 from lab.model.grades import Grade
@@ -22,6 +22,8 @@ from lab.model.program import Leaf, Parameter, Program, View, cubin_runs_on, unr
 from lab.model.results import Hardware, TimingSetup
 from lab.ptx.hazards import validate_waivers
 from lab.support.nvtx_ranges import annotate
+
+_PIECE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,18 @@ class LoadedProgram(ABC):
         bound = Parameter(contents.tobytes(), pointers=storage.pointers).bound(self.addresses)
         return np.frombuffer(bound, contents.dtype).reshape(contents.shape)
 
+    def first_changed_byte(self, storage: Storage) -> int | None:
+        """Return the offset of the first byte at which a storage differs from its initial contents, if any does."""
+        assert storage.data
+        actual = self.read(storage.name)
+        offset = 0
+        for piece in [self.initial_contents(storage)] if storage.pointers else _expand_in_pieces(storage.data):
+            differs = actual[offset:][: piece.nbytes] != piece.reshape(-1).view(np.uint8)
+            if differs.any():
+                return offset + int(differs.argmax())
+            offset += piece.nbytes
+        return None
+
     def reset(self, trial: int, inputs: bool = False) -> None:
         """Prepare a trial: poison outputs and scratch, and restore in-place buffers, or with `inputs` all inputs."""
         for storage in self.program.storages.values():
@@ -241,6 +255,22 @@ def validate_built_for(program: Program, gpu: Gpu) -> None:
             f"Its grids are sized for {program.multiprocessors} multiprocessors, and this GPU has "
             f"{gpu.multiprocessors}. Pack it with --multiprocessors {gpu.multiprocessors}."
         )
+
+
+def _expand_in_pieces(data: Data) -> Iterator[np.ndarray]:
+    """Yield the contents that `data.expand` returns in consecutive pieces, so that they are never all in memory."""
+    if data.index is None:
+        elements = data.array.reshape(-1)
+        count = max(_PIECE_BYTES // elements.itemsize, 1)
+        yield from (elements[start : start + count] for start in range(0, elements.size, count))
+    elif data.batch_last:
+        rows = data.array.reshape(len(data.array), -1).T
+        count = max(_PIECE_BYTES // (data.index.size * rows.itemsize), 1)
+        yield from (rows[start : start + count].take(data.index.array, axis=1) for start in range(0, len(rows), count))
+    else:
+        items = data.index.array
+        count = max(_PIECE_BYTES // max(data.array[:1].nbytes, 1), 1)
+        yield from (data.array.take(items[start : start + count], axis=0) for start in range(0, len(items), count))
 
 
 def host_bytes(address: int, size: int) -> np.ndarray:

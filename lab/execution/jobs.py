@@ -77,6 +77,9 @@ class Job:
     # because a user's code may remember whether it was shown a GPU.
     platform: str = ""
 
+    # On this machine, a job that needs the memory of several workers takes that many of their places.
+    memory_shares: int = 1
+
     device: str = ""  # On a cluster, the job runs on a machine that has this device.
     hostname: str = ""  # A cluster sets this to the machine that ran the job, before it calls `receive`.
 
@@ -141,6 +144,9 @@ class Executor(ABC):
         A job is taken from `jobs` only when it can start, so a generator may use the results of earlier jobs.
         With `alone`, jobs do not run side by side, as they would disturb each other's times.
         """
+
+    def stop_idle(self, platform: str) -> None:  # noqa: B027
+        """End the idle processes of a `Job.platform` that gets no more jobs, to free their memory."""
 
     def call(self, function: Callable[[Any], Any], argument: Any, import_scope: str = "", device: str = "") -> Any:
         """Call `function(argument)` in a worker and return its result."""

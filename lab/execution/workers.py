@@ -16,6 +16,7 @@ from typing import Any
 
 from lab.errors import Failure
 from lab.execution.jobs import Died, Executor, Finished, Job, Message, Raised, Retired, Yielded, run_here
+from lab.support import garbage
 from lab.support.deadline import Deadline
 from lab.support.logs import configure_logging
 
@@ -140,11 +141,14 @@ class Workers(Executor):
     def run(self, jobs: Iterable[Job], alone: bool = True) -> None:
         """Run every job to its end. A job whose process has died or retired starts again, before any new one."""
         new_jobs = iter(jobs)
-        restarts = deque[Job]()
+        waiting = deque[Job]()
         while True:
-            while len(self.busy) < self.capacity("", alone):
-                job = restarts.popleft() if restarts else next(new_jobs, None)
+            while (free := self.capacity("", alone) - sum(job.memory_shares for job in self.busy.values())) > 0:
+                job = waiting.popleft() if waiting else next(new_jobs, None)
                 if job is None:
+                    break
+                if self.busy and job.memory_shares > free:
+                    waiting.appendleft(job)
                     break
                 self._start(job)
             if not self.busy:
@@ -152,7 +156,12 @@ class Workers(Executor):
             for job, message in self._poll():
                 self.deliver(job, message)
                 if isinstance(message, Retired | Died):
-                    restarts.append(job)
+                    waiting.append(job)
+
+    def stop_idle(self, platform: str) -> None:
+        for process in [process for process in self.idle if process.platform == platform]:
+            self.idle.remove(process)
+            process.stop(_EXIT_SECONDS)
 
     def attempt(self, job: Job) -> list[Message]:
         """Run a job once, without restarts, and return its messages instead of delivering them."""
@@ -169,12 +178,16 @@ class Workers(Executor):
         process.pipe.send((job.work, job.argument))
 
     def _process_for(self, job: Job) -> _Process:
-        """Take the most recently used idle process that can run the job, or start a new one."""
+        """Take the most recently used idle process that can run the job, or start a new one.
+
+        A job with several shares of memory needs what the idle processes hold. They end, and it gets a new one.
+        """
+        is_large = job.memory_shares > 1
         for process in reversed(self.idle):
-            if process.can_run(job):
+            if process.can_run(job) and not is_large:
                 self.idle.remove(process)
                 return process
-        while len(self.idle) >= _MAX_IDLE:
+        while len(self.idle) >= (1 if is_large else _MAX_IDLE):
             self.idle.pop(0).stop(_EXIT_SECONDS)
         return _Process(job.import_scope, job.import_scope in self.forked_scopes, self.initializer)
 
@@ -198,12 +211,14 @@ def _serve(pipe: Connection, deadline: Deadline, initializer: Callable[[], None]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     configure_logging()
+    garbage.collect_rarely()
     if initializer:
         initializer()
     with contextlib.suppress(EOFError):
         for work, argument in iter(pipe.recv, None):
             for message in run_here(work, argument, deadline):
                 pipe.send(message)
+            garbage.release_memory()
     gc.freeze()  # Otherwise Python spends seconds collecting Warp's objects as it exits.
 
 

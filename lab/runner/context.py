@@ -30,7 +30,7 @@ from lab.runner.experiments import ResolvedExperiment
 from lab.runner.listener import Listener
 from lab.runner.resolve_targets import resolve_targets
 from lab.runner.store import Store
-from lab.runner.tasks import Rows, Task, make_tasks
+from lab.runner.tasks import Postponed, Rows, Task, make_tasks
 from lab.support import environment
 
 if TYPE_CHECKING:
@@ -168,7 +168,11 @@ class RunContext:
                     stored = msgspec.structs.replace(stored, hardware=hardware.name)
                 task.stored_rows[index] = stored
 
-        def receive(rows: Rows) -> None:
+        def receive(rows: Rows | Postponed) -> None:
+            if isinstance(rows, Postponed):
+                task.memory_shares = rows.memory_shares
+                task.may_postpone = False
+                return
             new_rows = {index: row for index, row in rows.items() if task.finished.get(index) != row.status}
             for index, row in new_rows.items():
                 task.finished[index] = row.status
@@ -190,6 +194,7 @@ class RunContext:
             on_death=on_death,
             import_scope=task.resolved.import_scope,
             platform=job_platform(task.device),
+            memory_shares=task.memory_shares,
             device=task.device,
         )
         return job

@@ -34,8 +34,9 @@ from lab.model.program import KernelOp, Program, leaves
 from lab.model.results import Case, Status, TuningCase
 from lab.runner import loaders
 from lab.runner.case_rows import add_times, row_before_running
+from lab.runner.memory_shares import shares_to_check
 from lab.runner.source_lines import source_around, source_of_findings
-from lab.runner.tasks import BASELINE, Rows, Task
+from lab.runner.tasks import BASELINE, Postponed, Rows, Task
 from lab.support import cache
 from lab.support.cache import cached, digest, write_atomically
 from lab.support.code_version import code_version
@@ -86,7 +87,7 @@ class _CaseEnded(Exception):
     needs_new_process: bool = False  # The case may have corrupted the worker's memory or its CUDA context.
 
 
-def evaluate(task: Task, deadline: Deadline) -> Iterator[Rows]:
+def evaluate(task: Task, deadline: Deadline) -> Iterator[Rows | Postponed]:
     """Build, check and time the cases of a task, and yield each row as soon as it is final."""
     evaluation = _Evaluation(task, deadline)
     try:
@@ -95,6 +96,9 @@ def evaluate(task: Task, deadline: Deadline) -> Iterator[Rows]:
                 # After a restart, cases that passed are built again, because one may be the baseline of the others.
                 if task.finished.get(index, "ok") == "ok":
                     yield from evaluation.run_phase(evaluation.build, index)
+            if task.may_postpone and (shares := evaluation.memory_shares()) > 1:
+                yield Postponed(shares)
+                return
             for index in list(evaluation.active):
                 yield from evaluation.run_phase(evaluation.check, index)
             while evaluation.active and evaluation.takes_times:  # If a case drops out, the rest are timed again.
@@ -216,6 +220,15 @@ class _Evaluation:
         return stored if stored.status == "ok" and is_complete else None
 
     # Checking
+
+    def memory_shares(self) -> int:
+        """Return the most shares of memory that a case needs, among those whose verdict is not known yet."""
+        cases = [case for case in self.active.values() if not (case.kept_row or self._is_cached(case))]
+        return max((shares_to_check(case.program, case.problem) for case in cases), default=1)
+
+    def _is_cached(self, case: _ActiveCase) -> bool:
+        key = self._cache_key(case)
+        return key is not None and (cache.folder("counts") / key).exists()
 
     def check(self, index: int) -> Rows:
         """Verify a case and record what the device observed. Return its row, unless it is still to be timed."""

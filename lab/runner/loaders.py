@@ -1,6 +1,7 @@
 """Gets the problem and the program of a case, from its family or from a pack. All of this runs in a worker."""
 
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from lab.checking import baseline_reference
@@ -60,10 +61,20 @@ def _key_in_pack(task: Task, spec: CaseSpec) -> tuple[str, str, str, Point]:
 def _problem_at(resolved: ResolvedExperiment, point: Point, inputs: Path | None, seed: int = 0) -> Problem:
     """Return the family's problem at a point. An axis that the point lacks has its default."""
     axes = tuple((axis, point.get(axis, default)) for axis, default in resolved.family.axes.items())
-    return _make_problem(resolved.origin, resolved.family.name, axes, inputs, seed)
+    return _problems_by_seed(resolved.origin, resolved.family.name, axes, inputs)(seed)
 
 
-@functools.lru_cache(maxsize=2)  # The cases of a task share their inputs, and the check may ask for a second set.
+@functools.lru_cache(maxsize=1)
+def _problems_by_seed(
+    origin: str, name: str, axes: tuple[tuple[str, Value], ...], inputs: Path | None
+) -> Callable[[int], Problem]:
+    """Return a function that makes a point's problem once for each seed, since the cases of a task share them.
+
+    The problems of the previous point are freed before it is called.
+    """
+    return functools.cache(functools.partial(_make_problem, origin, name, axes, inputs))
+
+
 def _make_problem(
     origin: str, name: str, axes: tuple[tuple[str, Value], ...], inputs: Path | None, seed: int
 ) -> Problem:

@@ -1,6 +1,7 @@
 """The work of the `run` command: every case of every experiment, on every device."""
 
 import shlex
+from collections.abc import Callable, Sequence
 
 from lab.devices import device_kind, device_kinds
 from lab.model.grades import Grade
@@ -45,9 +46,19 @@ def run_experiments(options: RunOptions, store: Store, listener: Listener, for_p
                 task.is_profiled = is_profiled
                 store.expect(task.blank_rows())
             listener.expect(sum(len(task.specs) for task in tasks))
-            # A timed task has its device to itself. The others can run side by side.
-            context.executor.run(context.job(task, keep) for task in tasks if task.grade.is_timed)
-            context.executor.run((context.job(task, keep) for task in tasks if not task.grade.is_timed), alone=False)
+            _run_tasks(context, tasks, keep)
+
+
+def _run_tasks(context: RunContext, tasks: Sequence[Task], keep: Callable[[Rows], None]) -> None:
+    """Run the timed tasks one at a time, then the others side by side, and last those that need much memory."""
+    executor = context.executor
+    executor.run(context.job(task, keep) for task in tasks if task.grade.is_timed)
+    executor.stop_idle("host")
+    untimed = [task for task in tasks if not task.grade.is_timed]
+    for task in untimed:
+        task.may_postpone = executor is context.local_executor  # A cluster's owner decides how many jobs fit on it.
+    executor.run((context.job(task, keep) for task in untimed), alone=False)
+    executor.run((context.job(task, keep) for task in untimed if task.memory_shares > 1), alone=False)
 
 
 def _tasks_on_device(

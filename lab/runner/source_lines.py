@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lab.model.results import Case
 from lab.support import source_tracker
+from lab.support.grouping import group_by
 
 _CONTEXT_LINES = 2  # On each side of a location.
 _MAX_LINE_LENGTH = 160
@@ -24,11 +25,11 @@ def source_around(locations: Iterable[str]) -> dict[str, str]:
 
     A location has only the file's name. It is left out if no file of the run has that name, or if several do.
     """
-    files = source_tracker.files()
+    files = group_by(source_tracker.files(), lambda path: path.name)
     text: dict[str, str] = {}
     for location in locations:
         name, _, line = location.rpartition(":")
-        paths = [path for path in files if path.name == name and path.is_file()]
+        paths = [path for path in files.get(name, ()) if path.is_file()]
         paths = [path for path in paths if not source_tracker.is_library(str(path))] or paths  # Prefer the user's.
         if len(paths) == 1:
             lines = _read_lines(paths[0], paths[0].stat().st_mtime_ns)

@@ -33,6 +33,13 @@ class CaseSpec:
     stage: TuningStage | None = None  # Set only in `tune`.
 
 
+@dataclass(frozen=True)
+class Postponed:
+    """What a task's job yields in place of rows if it needs more memory than it was given."""
+
+    memory_shares: int
+
+
 @dataclass
 class Task:
     """The cases that one job builds, checks and times together. A case is identified by its index in `specs`."""
@@ -46,6 +53,8 @@ class Task:
     result_folder: Path | None = None  # If set, the PTX and SASS of the kernels are saved under it.
     max_threads: int | None = None  # A device that counts skips a case with a larger launch, as that would be slow.
     is_profiled: bool = False  # The command runs under Nsight, so each plan runs once for it and is not timed.
+    may_postpone: bool = False  # If its checks need more than one share of memory, its job ends before them.
+    memory_shares: int = 1  # More than 1 once it has been postponed. See `Job.memory_shares`.
     hardware_key: str = ""  # The `Hardware.key` of the device.
     stored_rows: Rows = field(default_factory=dict)  # From an earlier command. `--resume` may keep them.
     # The cases whose rows the parent already has. After a crash the job starts again, and does not repeat these.

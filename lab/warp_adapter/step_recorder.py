@@ -209,7 +209,11 @@ class StepRecorder:
     @functools.cached_property
     def _runtime_objects(self) -> dict[int | None, str]:
         """The class name of each live mesh, hash grid and so on, by its `id`."""
-        objects = (value for value in gc.get_objects() if issubclass(type(value), _RUNTIME_CLASSES))
+        classes: list[type] = list(_RUNTIME_CLASSES)
+        for each in classes:  # The list grows, so this reaches subclasses at every depth.
+            classes += each.__subclasses__()
+        # An instance refers to its class. This is far quicker than testing each of the process's objects in Python.
+        objects = (value for value in gc.get_referrers(*classes) if type(value) in classes)
         return {vars(value).get("id"): type(value).__name__ for value in objects}
 
     def _refuse_runtime_ids(self, numbers: Container[Any]) -> None:

@@ -80,3 +80,31 @@ def test_a_workers_log_and_traceback_reach_the_terminal_only_if_verbose(monkeypa
     printed = capfd.readouterr().err
     assert ("Compiling a kernel." in printed) == verbose
     assert ("Traceback" in printed) == verbose
+
+
+def own_pid(_, deadline):
+    yield os.getpid()
+
+
+def test_a_job_with_two_shares_of_memory_has_no_process_beside_it():
+    seen = []
+    with Workers(max_busy=2) as workers:
+
+        def job(shares):
+            def receive(pid):
+                seen.append((shares, pid, len(workers.busy) + len(workers.idle)))
+
+            return Job(own_pid, None, receive, memory_shares=shares)
+
+        workers.run([job(1), job(2), job(1), job(1)], alone=False)
+    first, large, *later = seen
+    assert first[0] == 1 and large[0] == 2 and large[1] != first[1] and large[2] == 1
+    assert len({pid for _, pid, _ in later}) == 2
+
+
+def test_stopping_one_platform_keeps_the_processes_of_the_other():
+    with Workers() as workers:
+        workers.run(Job(own_pid, None, lambda pid: None, platform=platform) for platform in ("host", "gpu"))
+        host, gpu = workers.idle
+        workers.stop_idle("host")
+        assert workers.idle == [gpu] and gpu.process.is_alive() and not host.process.is_alive()
