@@ -12,7 +12,7 @@ from tests.support import MODELS, checked, lab, shared
 CASES = [(family, variant) for family in catalog.builtin_families() for variant in catalog.builtin_variants(family)]
 RIGID_CASES = [case for case in CASES if case[0] not in ("transport", "calibration", "convolution")]
 CUDA_CPP_VARIANTS = {
-    *("warp_vote", "staged", "patches", "fused_warp", "fused_warp_dense", "decomposed_staged"),
+    *("warp_vote", "staged", "patches", "fused_warp", "fused_warp_dense", "decomposed_staged", "packed"),
     *("direct", "shared_patch", "columns", "tiled", "front", "wrenches", "by_entry"),
 }
 SKIPPED_ON = {"cpu": {"scatter_sorted", "mjwarp_sorted", *CUDA_CPP_VARIANTS}, "ptx": {"library"}, "cuda": set()}

@@ -104,8 +104,15 @@ def test_the_reference_agrees_with_finite_differences_of_a_propagation():
     assert error_in_sigmas(np.stack(columns, axis=2), geometry.jacobian(tracks)[0], tracks) < 1e-5
 
 
-@pytest.mark.parametrize("device", ["cpu", "ptx"])
-@pytest.mark.parametrize("variant", variants_of(family))
+@pytest.mark.parametrize(
+    ("variant", "device"),
+    [
+        (name, device)
+        for name in variants_of(family)
+        for device in ("cpu", "ptx")
+        if (name, device) != ("packed", "cpu")
+    ],
+)
 def test_the_golden_file_replays_as_it_is(golden, variant, device):
     replayed = problem_from_file(family, axes_of(family), golden)
     assert "full_jacobian, cov_out" in replayed.notes[-1]
@@ -135,9 +142,16 @@ def test_singular_tracks_leave_their_neighbours_bits_alone(variant):
     assert before.tobytes() == after.tobytes()
 
 
-@pytest.mark.parametrize("block_dim", [1, 48, 128])
-def test_short_warps_write_their_results_together(block_dim):
-    assert checked(family, "whole_sectors", "ptx", block_dim, tracks=141).mismatch == ""
+@pytest.mark.parametrize("tracks", [1, 31, 64, 141])
+@pytest.mark.parametrize("variant", ["whole_sectors", "packed"])
+def test_the_last_tile_may_be_short(variant, tracks):
+    assert checked(family, variant, "ptx", tracks=tracks).mismatch == ""
+
+
+@pytest.mark.parametrize(("variant", "changes"), [("whole_sectors", False), ("packed", True)])
+def test_only_packed_declares_a_layout(variant, changes):
+    loaded, _ = load(family, variant, "ptx", tracks=1)
+    assert any("layout" in note for note in loaded.program.notes) == changes
 
 
 def test_the_duplication_survives_compilation_and_costs_only_on_mixed_shapes():

@@ -6,7 +6,6 @@ code runs on the host and on a GPU.
 
 import functools
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -121,10 +120,3 @@ def structured(a: Arguments) -> list[Step]:
 def coalesced(a: Arguments) -> list[Step]:
     """Run `structured` on arrays that have the track index last in memory, so that accesses coalesce."""
     return [transport_launch(a, "structured", track_last=True)]
-
-
-@family.variant(deterministic=True)
-def whole_sectors(a: Arguments) -> list[Step]:
-    """Run `structured` on the original arrays, with 16-byte loads, and with stores that go through shared memory."""
-    shared_bytes = (a.block_dim or _BLOCK_DIM) * 6 * 6 * 4  # One 6 × 6 matrix of floats per thread.
-    return [replace(transport_launch(a, "whole_sectors"), shared_bytes=shared_bytes)]

@@ -40,6 +40,11 @@ struct Surface {
     float radius;  // Only cylinders have one.
 };
 
+// Returns the surface that the fields `rotation`, `translation` and `radius` describe.
+template <class Fields> TRANSPORT_FN Surface surface_from(const Fields& s) {
+    return {s.rotation.vec(0, 3), s.rotation.vec(1, 3), s.rotation.vec(2, 3), s.translation.vec(0), s.radius[0]};
+}
+
 // A surface in memory.
 template <bool TrackLast> struct SurfaceView {
     const int &shape, &frame;
@@ -49,13 +54,14 @@ template <bool TrackLast> struct SurfaceView {
 
     template <class Arrays>
     TRANSPORT_FN SurfaceView(const Arrays& a, unsigned i)
-        : shape(a.shape.data[i]), frame(a.frame.data[i]), rotation(a.rotation, i), translation(a.translation, i),
+        : shape(a.shape.data[i]),
+          frame(a.frame.data[i]),
+          rotation(a.rotation, i),
+          translation(a.translation, i),
           radius(a.radius, i) {}
 
     // Loads the surface.
-    TRANSPORT_FN Surface surface() const {
-        return {rotation.vec(0, 3), rotation.vec(1, 3), rotation.vec(2, 3), translation.vec(0), radius[0]};
-    }
+    TRANSPORT_FN Surface surface() const { return surface_from(*this); }
 };
 
 // A track's inputs and outputs. problem.py describes them under the same names.
@@ -67,13 +73,19 @@ template <bool TrackLast> struct Track {
     Field<TrackLast, 8> free_dst;
     Field<TrackLast, 3> dtds;
     Field<TrackLast, 1> dqopds;
-    unsigned batch_size;
 
     template <class Arrays>
     TRANSPORT_FN Track(const Arrays& a, unsigned i)
-        : departure(a.dep, i), destination(a.dst, i), bound_in(a.bound_in, i), cov_in(a.cov_in, i),
-          full_jacobian(a.full_jacobian, i), cov_out(a.cov_out, i), transport_jacobian(a.transport_jacobian, i),
-          free_dst(a.free_dst, i), dtds(a.dtds, i), dqopds(a.dqopds, i), batch_size(a.dqopds.shape[0]) {}
+        : departure(a.dep, i),
+          destination(a.dst, i),
+          bound_in(a.bound_in, i),
+          cov_in(a.cov_in, i),
+          full_jacobian(a.full_jacobian, i),
+          cov_out(a.cov_out, i),
+          transport_jacobian(a.transport_jacobian, i),
+          free_dst(a.free_dst, i),
+          dtds(a.dtds, i),
+          dqopds(a.dqopds, i) {}
 };
 
 }  // namespace transport
