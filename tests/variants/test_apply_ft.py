@@ -64,6 +64,14 @@ def test_warp_vote_computes_the_dofs_that_have_no_lane_of_their_own(tmp_path, mo
     assert checked(family, "warp_vote", "ptx", model=str(model), worlds=5, mode=mode, loaded=loaded).mismatch == ""
 
 
+@pytest.mark.parametrize(("links", "mode"), [(7, "add"), (8, "overwrite"), (15, "add"), (16, "overwrite")])
+def test_warp_vote_shares_a_warp_among_small_worlds(tmp_path, links, mode):
+    """Up to 7 bodies take a quarter of a warp, and up to 15 a half. Worlds without a wrench lie beside others."""
+    link = '<body pos="0 0 -.1"><joint type="ball" damping="1"/><geom size=".02" contype="0"/>'
+    model = write(tmp_path / "chain.xml", f"<mujoco><worldbody>{link * links}{'</body>' * links}</worldbody></mujoco>")
+    assert checked(family, "warp_vote", "ptx", model=str(model), worlds=37, mode=mode, loaded=0.05).mismatch == ""
+
+
 @pytest.mark.parametrize(
     "wanted",
     [

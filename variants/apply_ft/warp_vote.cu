@@ -1,13 +1,14 @@
-// apply_ft (body wrenches to joint forces) with one warp per world and one lane per body.
+// apply_ft (body wrenches to joint forces) with one lane per body. A world gets a warp, or a half or a quarter of one.
 //
-// A world's trees are packed into parts of up to 31 bodies, which the warp takes one after another. In a part:
+// A world's trees are packed into parts of up to LANES - 1 bodies, which its lanes take one after another. In a part:
 //   1. Each lane loads its body's wrench. A warp vote ends the part early if all are zero.
 //   2. Rounds of shuffles leave each lane with the sum over its body's subtree. The wrenches stay in registers.
 //   3. Each lane computes the joint force of one dof of its body.
-// Lane 31 has no body. It holds zeros, which a lane adds in a round when its sum is already complete.
+// A world's last lane has no body. It holds zeros, which a lane adds in a round when its sum is already complete.
 //
 // warp_vote.py builds the tables, and defines these macros:
-//   WARPS   warps, and so worlds, per block
+//   LANES   lanes per world: 8, 16 or 32
+//   WORLDS  worlds per block
 //   PARTS   parts per world
 //   ROUNDS  rounds of shuffles per part
 //   PASSES  extra passes per part, for dofs that have no lane of their own
@@ -18,12 +19,16 @@ constexpr unsigned FULL_MASK = 0xffffffff;
 struct Wrench {
     float2 a, b, c;
 
-    // Returns the wrench that another lane holds. Only the low five bits of `lane` count.
+    // Returns the wrench that another lane of this world holds. `lane` is taken modulo LANES.
     __device__ Wrench from_lane(int lane) const {
         auto shuffle = [=](float2 v) {
-            return make_float2(__shfl_sync(FULL_MASK, v.x, lane), __shfl_sync(FULL_MASK, v.y, lane));
+            return make_float2(__shfl_sync(FULL_MASK, v.x, lane, LANES), __shfl_sync(FULL_MASK, v.y, lane, LANES));
         };
         return {shuffle(a), shuffle(b), shuffle(c)};
+    }
+
+    __device__ float dot(const Wrench& w) const {
+        return a.x * w.a.x + a.y * w.a.y + b.x * w.b.x + b.y * w.b.y + c.x * w.c.x + c.y * w.c.y;
     }
 };
 
@@ -41,8 +46,8 @@ struct World {
     const float3 *xipos, *subtree_com;
 };
 
-// Writes the joint forces of one part to `forces`, and returns whether the part has a wrench.
-// `extra_dofs[32 * pass]` is this lane's dof in an extra pass, as 32 * dof + the lane of the dof's body, or -1.
+// Writes the joint forces of one part to `forces`, and returns whether it has a wrench in any world of the warp.
+// `extra_dofs[LANES * pass]` is this lane's dof in an extra pass, as 32 * dof + the lane of the dof's body, or -1.
 __device__ bool sum_part(const World& world, const LaneTask task, const int* extra_dofs, float* forces) {
     // The force is (p.x, p.y, q.x), and the torque is (q.y, r.x, r.y).
     float2 p = {}, q = {}, r = {};
@@ -58,9 +63,16 @@ __device__ bool sum_part(const World& world, const LaneTask task, const int* ext
         };
         clear(task.dof);
 #pragma unroll
-        for (int pass = 0; pass < PASSES; pass++) clear(extra_dofs[32 * pass] >> 5);
+        for (int pass = 0; pass < PASSES; pass++) clear(extra_dofs[LANES * pass] >> 5);
         return false;
     }
+
+    // A dof's motion is loaded before the sums that it is needed for, so that all these loads are in flight together.
+    const auto load_motion = [=](int dof) {
+        const float2* motion = world.cdof + 3 * dof;
+        return dof >= 0 ? Wrench{motion[0], motion[1], motion[2]} : Wrench{};
+    };
+    const Wrench motion = load_motion(task.dof);
 
     // Take the wrench about the tree's centre of mass: torque += (x, y, z) cross force.
     Wrench sum = {{q.y, r.x}, {r.y, p.x}, {p.y, q.x}};
@@ -81,45 +93,39 @@ __device__ bool sum_part(const World& world, const LaneTask task, const int* ext
     }
 
     // A dof's joint force is the dot product of its motion with its body's sum.
-    const auto store_force = [=](int dof, const Wrench& w) {
-        if (dof < 0) return;
-        const float2* motion = world.cdof + 3 * dof;
-        const float2 a = motion[0], b = motion[1], c = motion[2];
-        forces[dof] = a.x * w.a.x + a.y * w.a.y + b.x * w.b.x + b.y * w.b.y + c.x * w.c.x + c.y * w.c.y;
-    };
-    store_force(task.dof, sum);
+    if (task.dof >= 0) forces[task.dof] = motion.dot(sum);
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
-        const int dof_and_lane = extra_dofs[32 * pass];
-        store_force(dof_and_lane >> 5, sum.from_lane(dof_and_lane));
+        const int dof_and_lane = extra_dofs[LANES * pass], dof = dof_and_lane >> 5;
+        const float force = load_motion(dof).dot(sum.from_lane(dof_and_lane));
+        if (dof >= 0) forces[dof] = force;
     }
     return true;
 }
 
 // The block collects its worlds' joint forces in shared memory, and writes them to qfrc as one contiguous range.
-// With eight worlds per block, that range consists of whole 32-byte sectors.
-extern "C" __global__ void vote_and_shuffle(
-    const LaneTask* __restrict__ tasks,  // [PARTS][32]
-    const int* __restrict__ extra_dofs,  // [PARTS][PASSES][32]
-    unsigned worlds, unsigned nbody, unsigned nv, const float2* __restrict__ ft, const float3* __restrict__ xipos,
-    const float3* __restrict__ subtree_com, const float2* __restrict__ cdof, float* __restrict__ qfrc) {
-    extern __shared__ float forces[];  // [WARPS][nv]
-    const unsigned first_world = blockIdx.x * WARPS;
-    const unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+// With a multiple of eight worlds per block, that range consists of whole 32-byte sectors.
+extern "C" __global__ void vote_and_shuffle(const LaneTask* __restrict__ tasks,  // [PARTS][LANES]
+                                            const int* __restrict__ extra_dofs,  // [PARTS][PASSES][LANES]
+                                            unsigned worlds, unsigned nbody, unsigned nv, const float2* __restrict__ ft,
+                                            const float3* __restrict__ xipos, const float3* __restrict__ subtree_com,
+                                            const float2* __restrict__ cdof, float* __restrict__ qfrc) {
+    extern __shared__ float forces[];  // [WORLDS][nv]
+    const unsigned first_world = blockIdx.x * WORLDS;
+    const unsigned slot = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+    // Every lane must take part in the shuffles. Those past the last world repeat it, and their forces are dropped.
+    const unsigned own_world = min(first_world + slot, worlds - 1);
+    const unsigned first_body = own_world * nbody, first_dof = own_world * nv;
+    const World world = {ft + 3ull * first_body, cdof + 3ull * first_dof, xipos + first_body, subtree_com + first_body};
     bool has_wrench = false;
-    if (first_world + warp < worlds) {
-        const unsigned first_body = (first_world + warp) * nbody;
-        const unsigned first_dof = (first_world + warp) * nv;
-        const World world = {ft + 3ull * first_body, cdof + 3ull * first_dof, xipos + first_body,
-                             subtree_com + first_body};
 #pragma unroll 1
-        for (int part = 0; part < PARTS; part++)
-            has_wrench |=
-                sum_part(world, tasks[32 * part + lane], extra_dofs + 32 * PASSES * part + lane, forces + warp * nv);
+    for (int part = 0; part < PARTS; part++) {
+        const int* part_dofs = extra_dofs + LANES * PASSES * part + lane;
+        has_wrench |= sum_part(world, tasks[LANES * part + lane], part_dofs, forces + slot * nv);
     }
     if (!__syncthreads_or(has_wrench) && ADD) return;
     qfrc += first_world * nv;
 #pragma unroll 1
-    for (unsigned n = threadIdx.x; n < min(worlds - first_world, WARPS) * nv; n += 32 * WARPS)
+    for (unsigned n = threadIdx.x; n < min(worlds - first_world, WORLDS) * nv; n += LANES * WORLDS)
         qfrc[n] = ADD ? qfrc[n] + forces[n] : forces[n];
 }
