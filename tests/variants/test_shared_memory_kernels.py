@@ -44,13 +44,23 @@ def test_groups_may_lie_anywhere_in_J(tmp_path, family, variant):
     assert [row["status"] for row in rows if row["variant"] == variant] == ["ok"]
 
 
+def chain_on_a_floor(folder, links):
+    link = '<body pos=".1 0 0"><joint type="ball" damping="1"/><geom size=".02" conaffinity="0"/>'
+    chain = f'<body pos="0 0 .019">{link * links}{"</body>" * links}</body>'
+    floor = '<geom type="plane" size="9 9 1"/>'
+    return str(write(folder / "chain.xml", f"<mujoco><worldbody>{floor}{chain}</worldbody></mujoco>"))
+
+
+@pytest.mark.parametrize("links", [1, 4, 5, 6])
+def test_patches_splits_the_rows_of_a_small_model_among_parts_of_the_warp(tmp_path, links):
+    """3, 12, 15 and 18 dofs take 4, 4, 2 and 2 parts. The last has no room to pair its lanes."""
+    model = chain_on_a_floor(tmp_path, links)
+    result = checked(jtdaj.family, "patches", "ptx", model=model, worlds=5)
+    assert result.mismatch == "" and result.deterministic
+
+
 @pytest.mark.parametrize(("family", "variant"), [(jtdaj.family, "patches"), (solver_init.family, "fused_warp_dense")])
 @pytest.mark.parametrize("links", [0, 10, 24])
 def test_chains_on_a_floor(tmp_path, family, variant, links):
-    """The chains have 0, 30 and 72 dofs. 30 need a second pass of patches, and 72 give rows longer than a warp."""
-    link = '<body pos=".1 0 0"><joint type="ball" damping="1"/><geom size=".02" conaffinity="0"/>'
-    chain = f'<body pos="0 0 .019">{link * links}{"</body>" * links}</body>'
-    model = write(
-        tmp_path / "chain.xml", f'<mujoco><worldbody><geom type="plane" size="9 9 1"/>{chain}</worldbody></mujoco>'
-    )
-    assert checked(family, variant, "ptx", model=str(model), worlds=5).mismatch == ""
+    """The chains have 0, 30 and 72 dofs. 30 need two patches per lane, and 72 give rows longer than a warp."""
+    assert checked(family, variant, "ptx", model=chain_on_a_floor(tmp_path, links), worlds=5).mismatch == ""

@@ -18,20 +18,23 @@ def _patch(row_quad: int, column_quad: int, *shared_quads: int) -> list[int]:
     return [row_quad, column_quad, *shared_quads] + [-1] * (6 - len(shared_quads))
 
 
-def _patch_table(triangle: Triangle) -> np.ndarray:
-    """Return the kernel's `patches`, row by row.
+def _patch_table(triangle: Triangle) -> tuple[np.ndarray, int]:
+    """Return the kernel's `patch_table`, and how many times it has each patch.
 
-    An idle patch pads each row of patches to an even length. Lanes 2n and 2n + 1 then always load the same `row_quad`,
-    and the GPU serves such a pair as one load. More idle patches fill up the last warp.
+    Few patches are repeated in each half or quarter of the warp. Where there is room, an idle patch pads each row of
+    patches to an even length. Lanes 2n and 2n + 1 then load the same `row_quad`, which the GPU serves as one load.
     """
     quads_per_row = triangle.pitch // 4
-    table = []
+    plain, paired = [], []
     for row_quad in range(quads_per_row):
         row_starts = triangle.row_offsets[4 * row_quad : 4 * row_quad + 4] // 4
-        table += [_patch(row_quad, column, *(row_starts + column)) for column in range(row_quad, quads_per_row)]
-        if len(table) % 2:
-            table.append(_patch(row_quad, row_quad))
-    return np.array(table + [_patch(0, 0)] * (-len(table) % 32), np.int16)
+        row = [_patch(row_quad, column, *(row_starts + column)) for column in range(row_quad, quads_per_row)]
+        plain += row
+        paired += row + [_patch(row_quad, row_quad)] * (len(row) % 2)
+    lanes = next(lanes for lanes in (8, 16, 32, 64) if len(plain) <= lanes)
+    table = paired if len(paired) <= lanes else plain
+    splits = max(32 // lanes, 1)
+    return np.array((table + [_patch(0, 0)] * (lanes - len(table))) * splits, np.int16), splits
 
 
 @family.variant(deterministic=True)
@@ -44,5 +47,8 @@ def patches(a: Arguments) -> list[Step]:
     triangle = Triangle.for_dofs(nv)
     H = deliver_padded_hessian(a)
     J = dense_J_buffer(a, "dense J, with rows padded to 16 bytes", triangle.pitch)
-    args = [a.nefc, J, a.D, a.state, a.table("patches", _patch_table(triangle))]
-    return [triangle.launch(a, __file__, "sum_patches", args, H)]
+    table, splits = _patch_table(triangle)
+    args = [a.nefc, J, a.D, a.state, a.table("patches", table)]
+    world_bytes = 4 * 32 * (triangle.pitch + 2)  # The size of `WorldShared`.
+    macros = {"SPLITS": splits, "LANE_PATCHES": len(table) // 32, "SHARED_BYTES": world_bytes}
+    return [triangle.launch(a, __file__, "sum_patches", args, H, world_bytes, **macros)]

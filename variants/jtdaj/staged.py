@@ -29,7 +29,7 @@ def staged_steps(a: Arguments, hessian: Hessian) -> list[Step]:
     row_offsets = a.table("row_offsets", triangle.row_offsets, np.int32)
     args = [*(hessian.rows.get(name) for name in _ROW_ARGUMENTS), hessian.state, row_offsets, a.J.shape[1]]
     warps_per_world = ceil_div(triangle.nbytes, _SHARED_BYTES_PER_WARP)
-    return [triangle.launch(a, __file__, "stage_triangle", args, hessian.H, warps_per_world)]
+    return [triangle.launch(a, __file__, "stage_triangle", args, hessian.H, triangle.nbytes, warps_per_world)]
 
 
 @family.variant(deterministic=True)

@@ -55,11 +55,20 @@ class Triangle:
         return 16 * len(self.global_quads)
 
     def launch(
-        self, a: Arguments, python_file: str, name: str, args: list[Any], H: Buffer, warps_per_world: int = 1
+        self,
+        a: Arguments,
+        python_file: str,
+        name: str,
+        args: list[Any],
+        H: Buffer,
+        world_bytes: int,
+        warps_per_world: int = 1,
+        **macros: int,
     ) -> Launch:
         """Return a launch of the kernel `name`, from the `.cu` file that is named like `python_file`.
 
         The kernel takes `args`, and then `worlds`, `M`, `mass_words`, `global_quads` and `H`.
+        Each world gets `world_bytes` of shared memory. `macros` are defined besides those of triangle.h.
         """
         threads = 32 * warps_per_world
         worlds_per_block = WORLDS_PER_BLOCK if warps_per_world == 1 else 1
@@ -77,6 +86,7 @@ class Triangle:
             QUADS=len(self.global_quads),
             TEAM=warps_per_world,
             WORLDS=worlds_per_block,
+            **macros,
         )
         return Launch(
             kernel,
@@ -84,7 +94,7 @@ class Triangle:
             [*args, len(H), a.M, mass_words, global_quads, H.transpose(0, 2, 1)],
             tiled=True,
             block_dim=threads * worlds_per_block,
-            shared_bytes=worlds_per_block * self.nbytes,
+            shared_bytes=worlds_per_block * world_bytes,
         )
 
 

@@ -12,7 +12,7 @@ from lab.runner.resolve_targets import resolve_targets
 from lab.runner.tasks import make_tasks
 
 # These variants have a `[[target]]` table, but run only when --variants names them.
-ON_REQUEST = {"jtdaj": {"patches"}, "solver_init": {"fused_warp_dense"}, "transport": {"whole_sectors"}}
+ON_REQUEST = {"solver_init": {"fused_warp_dense"}}
 CLEAN = """format = 1
 family = "apply_ft"
 variants = ["gather"]
