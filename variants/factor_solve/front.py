@@ -7,7 +7,7 @@ kernel never touches one.
 import numpy as np
 
 from lab import Arguments, Launch, Step, Unsupported
-from variants.factor_solve.problem import dof_depths, family, tree_blocks
+from variants.factor_solve.problem import dof_depths, family, require_supported_launch, tree_blocks
 from variants.launches import require_cuda, specialized_kernel
 
 _MAX_REGISTERS = 200  # For the factor and the frontal matrix, out of a thread's 255.
@@ -17,6 +17,7 @@ _MAX_REGISTERS = 200  # For the factor and the frontal matrix, out of a thread's
 def front(a: Arguments) -> list[Step]:
     """Launch one kernel for each shape of tree, since the shape is compiled in."""
     require_cuda(a)
+    require_supported_launch(a)
     worlds, entries = a.M_in.shape
     starts_by_shape: dict[tuple[int, ...], list[tuple[int, int]]] = {}
     for block, first_dof in zip(tree_blocks(a.block_elemid.host, a.block_dof.host), a.block_dof.host, strict=True):

@@ -14,11 +14,14 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
-from lab import Batch, Family, Unsupported, UsageError
+from lab import Arguments, Batch, Family, Unsupported, UsageError
 from variants.input_checks import require_range
 from variants.rigid import rollouts
+from variants.rigid.replacing import decline_if_set, require_known_launch
 from variants.rigid.trees import mass_entries, mass_index_matrix, mass_rows, random_trees
+from variants.rigid.world_blocks import require_rows
 
+_KERNEL = "tile_cholesky_factorize_solve_block"
 _MAX_SCALAR_DOFS = 6  # MuJoCo Warp's M_BLOCK_SCALAR_MAX.
 _MAX_TILED_DOFS = 64  # MuJoCo Warp's M_BLOCK_DENSE_MAX.
 
@@ -51,6 +54,17 @@ def _batch(
     block_elemid = np.ravel([elemid[first : first + size, first : first + size] for first in block_dof])
     states = {"M_in": M.astype(np.float32), "y": y.astype(np.float32), "x": rng.standard_normal(y.shape, np.float32)}
     return Batch(states, worlds, shared={"block_elemid": block_elemid, "block_dof": block_dof})
+
+
+def require_supported_launch(a: Arguments) -> None:
+    """Decline a captured launch that does anything other than this problem."""
+    require_known_launch(a, {_KERNEL: "f5a9464f"})
+    decline_if_set(a, _KERNEL, "store_factor", "storing the factor, which the CG solver and noslip need")
+    decline_if_set(a, _KERNEL, "enable_sleep", "sleeping trees")
+    for launch in a.replaced_launches.values():
+        worlds = launch.dim[0]
+        require_rows((worlds, a.y.shape[1]), a.x, a.y)
+        require_rows((worlds, a.M_in.shape[1]), a.M_in)
 
 
 def tree_blocks(block_elemid: np.ndarray, block_dof: np.ndarray) -> np.ndarray:
@@ -92,19 +106,22 @@ def reference(x: np.ndarray, y: np.ndarray, **inputs: np.ndarray) -> dict[str, n
 
 
 def allowance(y: np.ndarray, **inputs: np.ndarray) -> dict[str, np.ndarray]:
-    """Allow x to move as far as it can if each M[i, j] is off by four roundings of sqrt(M[i, i] M[j, j]).
+    """Allow the trees' `x` the error of a Cholesky factorisation in float32, and the other dofs none."""
+    dofs, M = _dense_blocks(inputs["M_in"], inputs["block_elemid"], inputs["block_dof"])
+    allowed = np.zeros(y.shape)
+    allowed[:, dofs] = solution_error(M, y[:, dofs])
+    return {"x": allowed}
+
+
+def solution_error(M: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return how far x in M x = y can move if each M[i, j] is off by four roundings of sqrt(M[i, i] M[j, j]).
 
     That is how a Cholesky factorisation rounds. So a light finger is checked as closely as its tree's condition allows.
     """
-    dofs, M = _dense_blocks(inputs["M_in"], inputs["block_elemid"], inputs["block_dof"])
     inverse = np.linalg.inv(M)
-    scale = np.sqrt(np.diagonal(M, axis1=2, axis2=3))
-    sensitivity = (
-        np.matvec(np.abs(inverse), scale) * np.vecdot(scale, np.abs(np.matvec(inverse, y[:, dofs])))[..., None]
-    )
-    allowed = np.zeros(y.shape)
-    allowed[:, dofs] = 4 * np.finfo(np.float32).eps * sensitivity
-    return {"x": allowed}
+    scale = np.sqrt(np.diagonal(M, axis1=-2, axis2=-1))
+    sensitivity = np.matvec(np.abs(inverse), scale) * np.vecdot(scale, np.abs(np.matvec(inverse, y)))[..., None]
+    return 4 * np.finfo(np.float32).eps * sensitivity
 
 
 def validate(M_in: np.ndarray, y: np.ndarray, block_elemid: np.ndarray, block_dof: np.ndarray) -> None:
@@ -138,5 +155,5 @@ family = Family(
     strategy=examples,
     admit=validate,
     shapes={"M_in": "worlds nM", "y": "worlds nv", "x": "worlds nv", "block_elemid": "elements", "block_dof": "trees"},
-    replaces="tile_cholesky_factorize_solve_block",
+    replaces=f"{_KERNEL}.*",
 )

@@ -6,7 +6,7 @@ The thread factorises a copy of M in place, from the leaves to the root. In that
 import warp as wp
 
 from lab import Arguments, Copy, Launch, Step
-from variants.factor_solve.problem import dof_depths, family, tree_blocks
+from variants.factor_solve.problem import dof_depths, family, require_supported_launch, tree_blocks
 
 
 @wp.kernel
@@ -43,6 +43,7 @@ def eliminate(
 @family.variant(baseline=True, deterministic=True)
 def serial(a: Arguments) -> list[Step]:
     """Copy M, and launch one thread per (world, tree)."""
+    require_supported_launch(a)
     blocks = tree_blocks(a.block_elemid.host, a.block_dof.host)
     L = a.scratch("L", a.M_in.shape, a.M_in.dtype)
     for block in blocks:

@@ -3,7 +3,7 @@
 import warp as wp
 
 from lab import Arguments, Launch, Step
-from variants.inertia.problem import dof_actuator_table, family
+from variants.inertia.problem import dof_actuator_table, family, require_supported_launch
 
 
 @wp.func
@@ -49,6 +49,7 @@ def climb(
 @family.variant(baseline=True, deterministic=True)
 def by_row(a: Arguments) -> list[Step]:
     """Launch one thread per (world, dof)."""
-    tables = [a.dof_bodyid, a.dof_parentid, a.M_rowadr, a.M_rownnz, dof_actuator_table(a)]
+    require_supported_launch(a)
+    tables = [a.dof_bodyid, a.dof_parentid, a.M_rowadr, a.M_rownnz, dof_actuator_table(a, a)]
     parameters = [a.dof_armature, a.actuator_armature, a.actuator_gear]
     return [Launch(climb, a.cdof_in.shape[:2], [*tables, *parameters, a.cdof_in, a.crb_in, a.M_out])]

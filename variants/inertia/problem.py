@@ -17,8 +17,11 @@ from hypothesis import strategies as st
 from lab import Arguments, Batch, Buffer, Family
 from variants.input_checks import require, require_range
 from variants.rigid import rollouts
+from variants.rigid.replacing import decline_if_set, require_known_launch
 from variants.rigid.trees import mass_entries, mass_rows, random_trees
+from variants.rigid.world_blocks import require_rows
 
+SOURCE_HASHES = {"M": "77114384"}
 _ACTUATOR_TABLES = ("jnt_actuatorid", "dof_jntid", "actuator_trntype", "actuator_trnid")
 _TREE_TABLES = ("dof_bodyid", "dof_parentid", "M_rownnz", "M_rowadr")
 _PARAMETERS = ("dof_armature", "actuator_armature", "actuator_gear")
@@ -44,9 +47,20 @@ def _adds_armature(
     return np.where(actuator_id <= _SEVERAL_ACTUATORS, acts_on_joint, actuator_id == np.arange(len(actuator_trntype)))
 
 
-def dof_actuator_table(a: Arguments) -> Buffer:
-    """Return a table with one row per dof: the actuators that add to its armature, padded with -1."""
-    adds = _adds_armature(*(getattr(a, name).host for name in _ACTUATOR_TABLES))
+def require_supported_launch(a: Arguments) -> None:
+    """Decline a captured launch that does anything other than this problem."""
+    require_known_launch(a, SOURCE_HASHES)
+    decline_if_set(a, "M", "enable_sleep", "sleeping trees")
+    for launch in a.replaced_launches.values():
+        require_rows(launch.dim, a.cdof_in)
+
+
+def dof_actuator_table(a: Arguments, m: Any) -> Buffer:
+    """Return a table with one row per dof: the actuators that add to its armature and damping, padded with -1.
+
+    `m` has the arguments of a kernel of MuJoCo Warp.
+    """
+    adds = _adds_armature(*(getattr(m, name).host for name in _ACTUATOR_TABLES))
     descending_ids = np.sort(np.where(adds, np.arange(adds.shape[1]), -1))[:, ::-1]
     return a.table("actuators", descending_ids[:, : adds.sum(axis=1).max(initial=0)], np.int32)
 
@@ -129,5 +143,5 @@ def examples(draw: st.DrawFn) -> Batch:
 
 
 family = Family(
-    "inertia", make=make, reference=reference, allowance=allowance, strategy=examples, admit=validate, replaces="M"
+    "inertia", make=make, reference=reference, allowance=allowance, strategy=examples, admit=validate, replaces="M.*"
 )
