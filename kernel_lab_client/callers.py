@@ -15,6 +15,9 @@ from typing import Any
 
 from kernel_lab_client.records import CallSite
 
+EXPORT_MARK = "_WRITTEN_BY_KERNEL_LAB"
+"""A global of every module that `export` writes. Such a module's frames lie between the program's and a launch."""
+
 # The frames of these modules are not the program's. Those of Warp lie between a program's call and a hook.
 _WARP_MODULES = (
     f"warp._src.{name}" for name in ("context", "types", "utils", "function_dispatch", "texture", "deterministic")
@@ -70,9 +73,14 @@ def hook_torch_nvtx(nvtx: ModuleType) -> None:
     vars(nvtx).update(range_push=_push_range, range_pop=_pop_range, range_start=_start_range, range_end=_end_range)
 
 
-def _belongs_to_program(frame: FrameType) -> bool:
+def is_library_frame(frame: FrameType) -> bool:
+    """Return whether a frame runs code of this package, of Python's own machinery or of a library that it hooks."""
     module = frame.f_globals.get("__name__", "")
-    return not (module in _HIDDEN_MODULES or module.startswith(_HIDDEN_PREFIXES) or is_clients_frame(frame))
+    return module in _HIDDEN_MODULES or module.startswith(_HIDDEN_PREFIXES) or is_clients_frame(frame)
+
+
+def _belongs_to_program(frame: FrameType) -> bool:
+    return not (is_library_frame(frame) or EXPORT_MARK in frame.f_globals)
 
 
 def _start_range(message: object = None, *_: Any, **__: Any) -> int:

@@ -17,6 +17,7 @@ from kernel_lab_client.protocol import Program
 
 # Libraries go on calling these while Python shuts down, and nothing is lost if they then do nothing.
 _CLEANUP = re.compile(r"Free|Destroy|Unload|Release|Unregister|Synchronize|Ctx(Push|Pop|Set)Current|SetDevice")
+_MFD_CLOEXEC = 1
 _CONSTANTS = {"kernel_lab_succeed": codes.SUCCESS, "kernel_lab_fail": codes.DEINITIALIZED}
 
 
@@ -35,7 +36,7 @@ class Cuda:
 
     def load_driver(self) -> None:
         """Take the place of libcuda for every library that has not loaded it yet."""
-        if self._is_loaded(soname(DRIVER)) and DRIVER not in self._libraries:
+        if self._is_loaded(soname(DRIVER)) and soname(DRIVER) not in self._loaded_names:
             advice = "Import the GPU libraries before anything else uses CUDA."
             self.api.report(f"NVIDIA's driver was loaded before `capture` could take its place. {advice}", True)
         self._load(DRIVER, soname(DRIVER))
@@ -46,11 +47,16 @@ class Cuda:
         for release in RUNTIMES:
             self._load(release, soname(release))
 
+    def path_of(self, library: int = DRIVER) -> str:
+        """Return a path by which the driver or a runtime can be opened, even if NVIDIA's is loaded too."""
+        if library not in self._libraries:
+            self._load(library, f"kernel_lab_{soname(library)}")
+        return self._libraries[library]._name
+
     def address_of(self, name: str, library: int = DRIVER) -> int:
         """Return the address of a function of the driver or of a runtime. One that is missing fails by its name."""
         export = Export(name, library)
-        if library not in self._libraries:
-            self._load(library, f"kernel_lab_{soname(library)}")
+        self.path_of(library)
         return self._address_of_export(export) or address_of(self._callback(export))
 
     def library_file(self, library: int = DRIVER, name: str = "") -> bytes:
@@ -74,7 +80,8 @@ class Cuda:
         if name in self._loaded_names:
             return
         self._loaded_names.add(name)
-        descriptor = os.memfd_create(name)  # It stays open, since the loader tells libraries apart by their paths.
+        # Conda's Python lacks `os.memfd_create`. The file stays open, as the loader tells libraries apart by path.
+        descriptor = ctypes.CDLL(None).memfd_create(name.encode(), _MFD_CLOEXEC)
         os.write(descriptor, self.library_file(library, name))
         loaded = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
         self._libraries.setdefault(library, loaded)
@@ -106,10 +113,14 @@ class Cuda:
             )
 
 
+api_for = functools.cache(Cuda)
+"""Returns the one API of this process. The capture's device must be a GPU, simulated or real."""
+
+
 @functools.cache
 def install_cuda(connection: Connection) -> Cuda:
-    """Load the driver into this process, unless it is loaded. The capture's device must be a GPU, simulated or real."""
-    cuda = Cuda(connection)
+    """Load the driver into this process in place of NVIDIA's, unless it is loaded."""
+    cuda = api_for(connection)
     if not cuda.api.is_simulated:
         connection.real_gpu.driver_path = connection.lab.real_driver_path()
     cuda.load_driver()

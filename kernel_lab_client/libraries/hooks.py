@@ -1,18 +1,23 @@
 """Arranges for each library to be hooked when the program imports it."""
 
+import ctypes
 import functools
 import sys
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from kernel_lab_client.callers import is_library_frame
 from kernel_lab_client.connection import Connection
 from kernel_lab_client.imports import ImportHooks
 from kernel_lab_client.libraries.patches import around
 
 if TYPE_CHECKING:
     from kernel_lab_client.cuda_api.install import Cuda
+
+_DRIVER_NAMES = ("libcuda.so", "libcuda.so.1")
 
 
 class Libraries:
@@ -35,6 +40,20 @@ class Libraries:
         }
         for name, hook in hooks.items():
             self.imports.after_import(name, functools.partial(self._hook_for_gpu, hook))
+        around(ctypes.CDLL, "__init__")(self._open_library)
+
+    def _open_library(
+        self, original: Callable[..., None], library: Any, name: Any, *others: Any, **keywords: Any
+    ) -> None:
+        """Give the simulated driver to a program that loads CUDA's through ctypes, as an exported module does."""
+        if Path(str(name)).name in _DRIVER_NAMES and not is_library_frame(sys._getframe(2)):
+            name = self._simulated_driver_path() or name
+        original(library, name, *others, **keywords)
+
+    def _simulated_driver_path(self) -> str:
+        from kernel_lab_client.cuda_api.install import api_for
+
+        return api_for(self.connection).path_of() if self.connection.is_open and self._is_simulated else ""
 
     @functools.cached_property
     def cuda(self) -> "Cuda":
