@@ -5,6 +5,10 @@ rollouts, under the control noise of MuJoCo Warp's own benchmarks.
 """
 
 import argparse
+import contextlib
+import importlib
+import sys
+from pathlib import Path
 
 import mujoco
 import mujoco_warp as mjw
@@ -52,6 +56,14 @@ def with_gaps(array: wp.array) -> wp.array:
     return view
 
 
+def replacing(kernels: Path | None) -> contextlib.AbstractContextManager:
+    """Return the block in which the replacements of an exported module run, if there is one."""
+    if kernels is None:
+        return contextlib.nullcontext()
+    sys.path.insert(0, str(kernels.parent))
+    return importlib.import_module(kernels.stem).replacing()
+
+
 def main() -> None:
     """Run the steps as a CUDA graph. Only they are between the profiler's start and stop."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -69,6 +81,7 @@ def main() -> None:
     )
     parser.add_argument("--nconmax", type=int, default=48, help="The capacity for contacts, per world.")
     parser.add_argument("--njmax", type=int, default=192, help="The capacity for constraint rows, per world.")
+    parser.add_argument("--kernels", type=Path, help="A module that `export` wrote, whose replacements are to run.")
     options = parser.parse_args()
 
     model = load(options)
@@ -86,8 +99,10 @@ def main() -> None:
         for name in ("qpos", "qvel", "qacc", "qfrc_smooth", "cdof", "M"):
             setattr(d, name, with_gaps(getattr(d, name)))
 
-    with wp.ScopedCapture() as capture:
+    with replacing(options.kernels) as report, wp.ScopedCapture() as capture:
         mjw.step(m, d)
+    if report:
+        print(report)
     wp.cuda_profiler_start()
     for _ in range(options.steps):
         wp.capture_launch(capture.graph)

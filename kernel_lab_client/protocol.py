@@ -26,7 +26,7 @@ from kernel_lab_client.records import (
     Work,
 )
 
-VERSION = 3
+VERSION = 4
 """Increase this with every change that a client of the previous version would not survive."""
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -239,8 +239,11 @@ class CudaModules(Protocol):
 class Modules(Protocol):
     """The loading of Warp's kernels."""
 
-    def module_load_warp_kernel(self, kernel: WarpKernel) -> int:
-        """Return the handle of a new module with one kernel of Warp. Nothing is compiled yet."""
+    def module_load_warp_kernel(self, kernel: WarpKernel, fingerprint: Callable[[int], str]) -> int:
+        """Return the handle of a new module with one kernel of Warp. Nothing is compiled yet.
+
+        `fingerprint` takes the threads per block, and returns the hash by which an exported module knows the kernel.
+        """
 
     def module_get_function(self, module: int, block_threads: int) -> Function:
         """Compile a module's kernel for blocks of one size, unless it is in the lab's cache."""

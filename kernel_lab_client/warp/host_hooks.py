@@ -11,8 +11,9 @@ from kernel_lab_client.callers import call_site
 from kernel_lab_client.dtypes import dtype_name
 from kernel_lab_client.protocol import Lab
 from kernel_lab_client.records import Settings
+from kernel_lab_client.warp.identity import kernel_name
 from kernel_lab_client.warp.internals import codegen, context
-from kernel_lab_client.warp.kernels import kernel_location, kernel_name
+from kernel_lab_client.warp.kernels import kernel_location
 
 HOOK_LOCK = codegen._codegen_lock
 """The reentrant lock that every hook holds, so that the lab gets the work of a program's threads one piece at a time.

@@ -23,13 +23,13 @@ from kernel_lab_client.warp.allocator import Allocator
 from kernel_lab_client.warp.copies import Copies
 from kernel_lab_client.warp.graphs import Graphs
 from kernel_lab_client.warp.host_hooks import HOOK_LOCK
+from kernel_lab_client.warp.identity import kernel_name
 from kernel_lab_client.warp.internals import context, types
 from kernel_lab_client.warp.kernel_handles import KernelHandle, LoadedFunctions
 from kernel_lab_client.warp.kernels import (
     is_in_deterministic_mode,
     isolated_copy,
     kernel_location,
-    kernel_name,
     required_runtime_feature,
 )
 from kernel_lab_client.warp.launches import launch_grid, unpack_launch_bounds

@@ -3,10 +3,12 @@
 Warp would compile a whole module at once. With these handles, each kernel is compiled by itself, at its first launch.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from kernel_lab_client.protocol import Modules
 from kernel_lab_client.records import Function
+from kernel_lab_client.warp.identity import kernel_fingerprint
 from kernel_lab_client.warp.kernels import IsolatedKernel, isolated_copy
 
 
@@ -32,6 +34,7 @@ class LoadedFunctions:
         if handle not in self.functions:
             isolated = isolated_copy(handle.kernel, handle.is_backward, handle.version)
             if isolated not in self.modules:
-                self.modules[isolated] = self.lab.module_load_warp_kernel(isolated.description)
+                fingerprint = functools.partial(kernel_fingerprint, handle.kernel)
+                self.modules[isolated] = self.lab.module_load_warp_kernel(isolated.description, fingerprint)
             self.functions[handle] = self.lab.module_get_function(self.modules[isolated], handle.block_dim)
         return self.functions[handle]

@@ -1,7 +1,6 @@
 """Reads the properties of a `@wp.kernel`, and copies it into a module of its own, where it is compiled."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import inspect
@@ -25,23 +24,13 @@ from kernel_lab_client.kernel_code import (
 )
 from kernel_lab_client.warp.argument_fields import argument_fields, hidden_fields
 from kernel_lab_client.warp.constants import compiled_in_constants
+from kernel_lab_client.warp.identity import copy_into_own_module, kernel_name
 from kernel_lab_client.warp.internals import codegen, context
 from kernel_lab_client.warp.modules import ModuleBuild, attribute_set, redirect_native_stderr
 
 # Warp identifies a loaded host module by its name and a counter, and would unload another module with the same pair.
 # So each copy counts from a different start.
 _FIRST_LOAD_IDS = itertools.count(step=1024)
-
-
-def kernel_name(kernel: Any, is_backward: bool = False) -> str:
-    """Return the name under which a kernel's forward or backward pass is reported.
-
-    That is the function's name. For a closure that is just called `kernel`, it is the name of its factory.
-    """
-    *outer, name = [part for part in kernel.func.__qualname__.split(".") if part != "<locals>"]
-    if name == "kernel" and outer:
-        name = outer[-1]
-    return (name.strip("_") or "kernel") + ("_backward" if is_backward else "")
 
 
 def kernel_location(kernel: Any) -> str:
@@ -107,16 +96,8 @@ class IsolatedKernel:
         needs_both = (
             is_in_deterministic_mode(original) and (original.module.options | original.options)["enable_backward"]
         )
-        has_backward = is_backward or needs_both
-        kernel = self.kernel = copy.copy(original)
-        kernel.options = original.options | {"enable_backward": has_backward}
-        kernel.generic_parent = None
-        kernel.sig = ""
-        kernel.module = context.Module(f"lab_{self.name}")
-        kernel.module.options = original.module.options | {"enable_backward": has_backward, "strip_hash": False}
+        kernel = self.kernel = copy_into_own_module(original, has_backward=is_backward or needs_both)
         kernel.module.cpu_exec_id = next(_FIRST_LOAD_IDS)
-        kernel.module.defer_reference_scan = True
-        kernel.module.register_kernel(kernel)
 
         build = (original.module.options | original.options)["extra_build_options"]
         folders = (*build.extra_cuda_include_dirs, *build.extra_cpu_include_dirs) if build else ()

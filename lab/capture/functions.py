@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import msgspec
@@ -23,6 +24,7 @@ class _Compiled:
 
     code: WarpKernel
     kernel: SavedKernel
+    fingerprint: str  # It is taken only if the kernel has a replacement.
     is_registered: bool = False  # Whether `kernel` has its unique name. It gets that at its first launch.
 
 
@@ -32,23 +34,25 @@ class Functions:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.gpu = session.device.platform.gpu
-        self.modules: list[WarpKernel] = []
+        self.modules: list[tuple[WarpKernel, Callable[[int], str]]] = []
         self.functions: list[_Compiled] = []
 
-    def module_load_warp_kernel(self, kernel: WarpKernel) -> int:
+    def module_load_warp_kernel(self, kernel: WarpKernel, fingerprint: Callable[[int], str]) -> int:
         source_tracker.add_foreign_files(function.file for function in kernel.functions)
-        self.modules.append(kernel)
+        self.modules.append((kernel, fingerprint))
         return len(self.modules) - 1
 
     def module_get_function(self, module: int, block_threads: int) -> Function:
-        code = self.modules[module]
+        code, take_fingerprint = self.modules[module]
         try:
             kernel = compile_for_gpu(code, block_threads, self.gpu.arch)
         except Fault:  # The program gets the compiler's message, and may carry on.
             text = f"Kernel '{code.name}' ({code.location}) does not compile. The program's output says why."
             self.session.recorder.record_problem(text, is_fatal=False)
             raise
-        self.functions.append(_Compiled(code, msgspec.structs.replace(kernel, constants=code.constants)))
+        may_be_exported = self.session.swaps.may_replace(code.name) and not code.is_backward
+        fingerprint = take_fingerprint(block_threads) if may_be_exported else ""
+        self.functions.append(_Compiled(code, msgspec.structs.replace(kernel, constants=code.constants), fingerprint))
         return Function(
             handle=len(self.functions) - 1,
             parameter_sizes=tuple(kernel.binary.parameters),
@@ -81,6 +85,7 @@ class Functions:
             is_backward=function.code.is_backward,
             unsupported_feature=function.code.unsupported_feature,
             run_on_host=functools.partial(_run_on_host, function, bounds, arguments),
+            fingerprint=function.fingerprint,
         )
 
 

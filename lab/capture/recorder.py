@@ -193,6 +193,8 @@ class Recorder:
             if self.task.options.swaps:
                 with self._noting_write_error():
                     self.readback.write(self.message_folder / READBACK_FILE)
+                with self._noting_write_error():
+                    self.swaps.write_verified(self.message_folder, self.task.gpu.arch)
         with self._noting_write_error():
             self._save(complete=has_ended and not self.write_error)
 

@@ -21,15 +21,17 @@ from lab.capture.task import OUTCOME_FILE, READBACK_FILE, TASK_FILE, ChildTask, 
 from lab.devices import choose_devices, device_kind, open_device, resolve_gpu
 from lab.errors import Failure, Fault, UsageError, unknown
 from lab.execution.workers import Workers
+from lab.formats.replacements import REPLACEMENTS_FILE
 from lab.model.capture_options import CaptureOptions
 from lab.model.grades import Grade
 from lab.model.hazards import Waiver
 from lab.model.platform import Gpu
-from lab.model.results import Hardware
+from lab.model.results import CapturedRun, Hardware
 from lab.ptx.hazards import validate_waivers
 from lab.runner import loaders
 from lab.runner.store import Store
 from lab.support import environment
+from lab.support.cache import write_atomically
 from lab.support.termination import TERMINATED, Termination
 
 _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
@@ -173,6 +175,8 @@ def _run_swapped(
     else:
         _compare_readback(original, swapped, scratch, max(replacement.tolerance for replacement in used))
         set_swap_speedup(original.row, row)
+        if (verified := scratch / "swapped" / REPLACEMENTS_FILE).exists():
+            _keep_for_export(verified, task.result_folder, row)
     unused = [replacement for replacement in replacements if replacement not in used]
     row.remarks += [
         f"'{each.variant}' was not used: '{each.subject}' was not launched." for each in unused if not each.set_name
@@ -180,6 +184,14 @@ def _run_swapped(
     if skipped := [each.subject for each in unused if each.set_name]:
         row.remarks.append(f"Not launched, and so not replaced: {', '.join(skipped)}.")
     return swapped
+
+
+def _keep_for_export(verified: Path, result_folder: Path, row: CapturedRun) -> None:
+    """Put the file of the replacements that have passed into the result folder. A full disk must not lose the row."""
+    try:
+        write_atomically(result_folder / verified.name, verified.read_bytes())
+    except OSError as error:
+        row.remarks.append(f"The replacements could not be saved for `export`: {error.strerror}.")
 
 
 def _why_unused(replacement: Replacement, launched: Sequence[str]) -> str:

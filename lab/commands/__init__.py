@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from lab.commands import capture, check, compare, extract, listing, pack, profile, report, review, run, tune
+from lab.commands import capture, check, compare, export, extract, listing, pack, profile, report, review, run, tune
 from lab.errors import UsageError, describe_error
 from lab.support import garbage
 from lab.support.logs import VERBOSE_VARIABLE, configure_logging
@@ -36,6 +36,7 @@ for command in (run.run, tune.tune, check.check, report.report, compare.compare,
 # Every word from the program's name on belongs to the program, even without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(capture.capture)
 app.command()(extract.extract)
+app.command()(export.export)
 app.command(cls=review.WithProgram)(review.review)
 
 

@@ -25,6 +25,7 @@ class KernelLaunch:
     is_backward: bool = False  # The second half of the arguments are the adjoints of the first half.
     unsupported_feature: str = ""  # A feature of the kernel that the PTX executor lacks, or an empty string.
     run_on_host: Callable[[], object] | None = None  # Computes the same results with the kernel's host build.
+    fingerprint: str = ""  # See `kernel_fingerprint`. Only a kernel that has a replacement gets one.
 
     # These are for a kernel that is not Warp's.
     block: tuple[int, int, int] | None = None

@@ -5,7 +5,8 @@ from typing import Any
 
 import warp as wp
 
-from kernel_lab_client.warp.kernels import IsolatedKernel, isolated_copy, kernel_name, required_runtime_feature
+from kernel_lab_client.warp.identity import kernel_name
+from kernel_lab_client.warp.kernels import IsolatedKernel, isolated_copy, required_runtime_feature
 from lab.errors import Unsupported
 from lab.model.buffers import Buffer
 from lab.warp_adapter.modules import init_warp

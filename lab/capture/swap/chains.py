@@ -6,13 +6,15 @@ back from the results. If the last one follows, they are undone. Otherwise they 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from lab.capture.launch import DeviceState
 from lab.capture.snapshots import ArgumentMemory
 from lab.capture.swap.swap import Swap, unwritten_marks
-from lab.capture.task import Replacement
+from lab.capture.task import Replacement, kernel_stem
+from lab.formats.replacements import write_replacements
 from lab.warp_adapter.kernel_launch import KernelLaunch
 
 
@@ -49,6 +51,10 @@ class Swaps:
         self.all = [Swap(replacement) for replacement in replacements]
         self.held: list[HeldLaunch] = []
 
+    def may_replace(self, name: str) -> bool:
+        """Return whether some kernel of this name, with or without a number, has a replacement."""
+        return any(kernel_stem(kernel) == name for swap in self.all for kernel in swap.replacement.kernels)
+
     def for_launch(self, launch: KernelLaunch, is_profiled: bool) -> Swap | None:
         """Return the swap whose chain a launch continues or begins, if there is one. Any other chain ends here."""
         name = launch.kernel.name
@@ -63,6 +69,8 @@ class Swaps:
     def end_chain(self) -> None:
         """Record the held launches as they ran, since no replacement stands for them."""
         held, self.held = self.held, []
+        if held:
+            held[0].swap.verified.leave_alone(held[0].launch)
         for each in held:
             each.record()
 
@@ -75,3 +83,9 @@ class Swaps:
     def drop_held(self) -> None:
         """Forget the held launches, since a replacement has done their work."""
         self.held = []
+
+    def write_verified(self, folder: Path, arch: int) -> None:
+        """Store the programs that have passed, for `export`, if any replacement has run."""
+        if used := [swap for swap in self.all if swap.record.launches]:
+            binaries = {key: binary for swap in used for key, binary in swap.verified.binaries.items()}
+            write_replacements(folder, arch, [swap.verified.to_store(swap.record) for swap in used], binaries)

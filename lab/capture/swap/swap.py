@@ -26,6 +26,7 @@ from lab.capture.snapshots import (
 )
 from lab.capture.swap.problem import checked_problem, joined_launch, swap_inputs, unchecked_problem
 from lab.capture.swap.record import SwapRecord
+from lab.capture.swap.verified import PassedLaunch, VerifiedLaunches
 from lab.capture.task import Replacement
 from lab.checking.verification import Verification
 from lab.checking.verify import verify
@@ -57,6 +58,7 @@ class Swap:
     def __init__(self, replacement: Replacement) -> None:
         self.replacement = replacement
         self.record = SwapRecord(replacement)
+        self.verified = VerifiedLaunches()
         # Hashes of the data that was prepared on the host, by the addresses of the arrays that were read for it.
         self.host_data: dict[tuple[int, ...], list[str]] = {}
         self.variables: dict[Any, Any] = {}  # Its `__device__` variables, which outlive a launch.
@@ -95,6 +97,7 @@ class Swap:
         before = dict(snapshot.before)  # Parts of the snapshot's arrays are about to be poisoned.
         unwritten = unwritten_marks(state, memory)
         if self._declines(state.device, swap_inputs(launches, whole.kernel.fields, snapshot)):
+            self.verified.leave_alone(launches[0])
             return None
 
         uses, indirect = _trace_byte_uses(state, launches, memory)
@@ -116,6 +119,7 @@ class Swap:
         except CaseError as error:
             if error.status == "skipped":
                 self.record.declined[error.reason] += 1
+                self.verified.leave_alone(launches[0])
                 memory.write(state.device, before)
                 return None
             reason = error.reason
@@ -193,6 +197,10 @@ class Swap:
             kernels = [launch.kernel.name for launch in launches]
             self.record.add_pass(program, verification, is_profiled, is_idle)
             self.record.add_kernels(self.replacement.timed_name(kernels[-1]), kernels, program)
+            platform = state.device.platform
+            self.verified.add(
+                PassedLaunch(launches, memory, self.variant, problem, program, platform, is_idle, is_profiled)
+            )
         return result
 
     def _validate_host_work(self, program: Program, problem: Problem, memory: ArgumentMemory) -> None:

@@ -92,7 +92,7 @@ def captured(monkeypatch, tmp_path):
     numbers[:] = range(4)
     lab.context_create(CONTEXT)
     lab.mem_alloc(address, 16, "managed", None, 0, SITE, lambda: None)
-    function = lab.module_get_function(lab.module_load_warp_kernel(isolate(add_one).description), 256)
+    function = lab.module_get_function(lab.module_load_warp_kernel(isolate(add_one).description, str), 256)
     parameters = pack_launch_bounds((4,), 1).data + bytes(types.array_t(address, 0, 1, (4,), (4,))) * 2
 
     def run_in_lab(function):
