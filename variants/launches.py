@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lab import Arguments, CudaKernel, Unsupported
+from lab import Arguments, Buffer, CudaKernel, Unsupported
 
 
 def ceil_div(count: int, divisor: int) -> int:
@@ -32,3 +32,8 @@ def specialized_kernel(python_file: str, name: str, **macros: int | str) -> Cuda
     """Return the kernel `name` from the `.cu` file that is named like `python_file`, with `macros` defined."""
     options = [f"-D{macro}={value}" for macro, value in macros.items()]
     return CudaKernel(Path(python_file).with_suffix(".cu"), name, options=options)
+
+
+def pointer_struct(*buffers: Buffer | None) -> np.ndarray:
+    """Return the argument for a C++ struct whose members are pointers to these buffers."""
+    return np.array(buffers, [(f"pointer{n}", object) for n in range(len(buffers))])

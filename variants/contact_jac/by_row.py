@@ -6,7 +6,7 @@ This is the plain baseline. Its stores do not coalesce, because neighbouring thr
 import warp as wp
 
 from lab import Arguments, Launch, Step
-from variants.contact_jac.problem import family, skip_island_layout
+from variants.contact_jac.problem import family, require_world_layout
 
 
 @wp.struct
@@ -89,7 +89,7 @@ def fill_rows(
 @family.variant(baseline=True, deterministic=True)
 def by_row(a: Arguments) -> list[Step]:
     """Launch one thread per (world, row slot)."""
-    skip_island_layout(a)
+    require_world_layout(a)
     contacts = {
         "efc_address": a.contact_efc_address_in,
         "condim": a.condim_in,

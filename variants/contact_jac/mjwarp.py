@@ -1,14 +1,14 @@
 """MuJoCo Warp's own kernel for the contact rows of a dense J."""
 
 from lab import Arguments, Launch, Step
-from variants.contact_jac.problem import family, skip_island_layout
+from variants.contact_jac.problem import family, require_world_layout
 from variants.rigid.mjwarp_setup import mjwarp_module
 
 
 @family.variant(deterministic=True)
 def mjwarp_tiles(a: Arguments) -> list[Step]:
     """Launch one warp per world, with one lane per dof. The warp takes the world's rows one after another."""
-    skip_island_layout(a)
+    require_world_layout(a)
     types = mjwarp_module("types")
     max_condim = int(a.condim_in.host.max())
     kernel = mjwarp_module("constraint")._efc_contact_jac_dense(

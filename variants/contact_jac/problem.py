@@ -13,11 +13,15 @@ import numpy as np
 from hypothesis import strategies as st
 
 from lab import Arguments, Batch, Family, Unsupported
+from variants.contact_jac.rows import dense_rows, fill_rows, is_contact_row, island_rows, row_allowances
 from variants.input_checks import require_range
 from variants.launches import as_32_bit, round_up
 from variants.rigid import rollouts
 from variants.rigid.constraints import MAX_DENSE_DOFS, Arrays, is_elliptic
+from variants.rigid.replacing import decline_if_set, require_known_launch
 from variants.rigid.trees import dof_moves_body, random_trees
+
+KERNEL = "efc_contact_jac_dense"
 
 # For each input with a value per contact, its field in `MjData.contact`.
 _CONTACT_FIELDS = {
@@ -30,7 +34,6 @@ _CONTACT_FIELDS = {
 }
 _WORLD_FIELDS = ("ne", "nf", "nl", "nefc", "qvel", "subtree_com", "cdof")
 _UNTOUCHED = 7.0  # The outputs start with this value, so that a write to a row of another kind shows.
-_ROWS_PER_CHUNK = 9999  # This limits the memory that the reference takes.
 
 
 def make(rng: np.random.Generator, model: str = "humanoid", worlds: int = 1024) -> Batch:
@@ -88,82 +91,53 @@ def _batch(states: list[Arrays], tables: Arrays, njmax: int, worlds: int, notes:
     )
 
 
-def skip_island_layout(a: Arguments) -> None:
-    """Skip the case if J is stored by islands.
+def require_pyramidal_launch(a: Arguments) -> None:
+    """Decline a captured launch that is not this problem, or that has no room for a contact row."""
+    require_known_launch(a, {KERNEL: "b4112305"})
+    decline_if_set(a, KERNEL, "IS_ELLIPTIC", "elliptic cones")
+    if not (a.efc_Jqvel_out.size and a.condim_in.size):
+        raise Unsupported("There is no room for contacts or for their rows.")
 
-    For a large model, MuJoCo Warp launches a kernel of the same name that writes one block per island into a sparse J.
+
+def has_island_layout(a: Arguments) -> bool:
+    """Return whether J is stored by islands.
+
+    For a large model, MuJoCo Warp launches a kernel of the same name that writes dense blocks into a sparse J.
     """
-    if a.efc_J_out.shape[1] < a.njmax_in:
+    return KERNEL in a.replaced_launches and a.replaced_launches[KERNEL].constants["ISLAND"]
+
+
+def require_world_layout(a: Arguments) -> None:
+    """Decline what `require_pyramidal_launch` does, and also a J that is stored by islands."""
+    require_pyramidal_launch(a)
+    if has_island_layout(a):
         raise Unsupported("This J is stored by islands, and the variant needs one dense J per world.")
 
 
-def _is_contact_row(inputs: dict[str, Any]) -> np.ndarray:
-    """Return whether each (world, row) belongs to a contact."""
-    rows = np.arange(inputs["njmax_in"])
-    first_contact_row = inputs["ne_in"] + inputs["nf_in"] + inputs["nl_in"]
-    return (first_contact_row[:, None] <= rows) & (rows < inputs["nefc_in"][:, None])
-
-
-def _edge_coefficients(inputs: dict[str, Any], contact: np.ndarray, row: np.ndarray) -> np.ndarray:
-    """Return each row's pyramid edge in its contact's frame. The shape is (rows, 2, 3): a force, then a torque."""
-    has_friction = inputs["condim_in"][contact] > 1
-    edge = np.where(has_friction, row - inputs["contact_efc_address_in"][contact, 0], 0)
-    signed_friction = (-1.0) ** edge * inputs["friction_in"][contact, edge // 2]
-    coefficients = np.zeros((len(row), 6))
-    coefficients[:, 0] = 1  # The normal.
-    coefficients[np.arange(len(row)), 1 + edge // 2] = np.where(has_friction, signed_friction, 0)
-    return coefficients.reshape(-1, 2, 3)
-
-
-def _jacobian_rows(inputs: dict[str, Any], world: np.ndarray, row: np.ndarray, magnitudes: bool) -> np.ndarray:
-    """Return the rows `J[world, row]`, or with `magnitudes`, a bound on the summed magnitudes of each entry's terms."""
-    term: Any = np.abs if magnitudes else np.positive
-    contact = inputs["efc_id_in"][world, row]
-    edge = term(_edge_coefficients(inputs, contact, row)) @ term(inputs["frame_in"][contact])
-    force, torque = edge.transpose(1, 0, 2)
-    cdof = term(inputs["cdof_in"][world])
-    rows = np.zeros(cdof.shape[:2])
-    for sign, body in zip((-1, 1), inputs["geom_bodyid"][inputs["geom_in"][contact]].T, strict=True):
-        arm = inputs["pos_in"][contact].astype(float) - inputs["subtree_com_in"][world, inputs["body_rootid"][body]]
-        moment = (np.abs(arm).max(axis=1) * force.sum(axis=1))[:, None] if magnitudes else np.cross(arm, force)
-        velocities = np.matvec(cdof, np.hstack([torque + moment, force]))
-        rows += term(sign) * inputs["body_isdofancestor"][body, : cdof.shape[1]] * velocities
-    return rows
-
-
-def _fill_contact_rows(inputs: dict[str, Any], J: np.ndarray, Jqvel: np.ndarray, magnitudes: bool) -> Arrays:
-    """Write the contact rows into J and Jqvel. A row whose contact is -1 gets zeros in J, and keeps its Jqvel."""
-    is_contact = _is_contact_row(inputs)
-    J[np.nonzero(is_contact)] = 0
-    world_and_row = np.array(np.nonzero(is_contact & (inputs["efc_id_in"] >= 0)))
-    qvel = np.abs(inputs["qvel_in"]) if magnitudes else inputs["qvel_in"]
-    for world, row in np.array_split(world_and_row, 1 + is_contact.sum() // _ROWS_PER_CHUNK, axis=1):
-        rows = J[world, row, : qvel.shape[1]] = _jacobian_rows(inputs, world, row, magnitudes)
-        Jqvel[world, row] = np.vecdot(rows, qvel[world])
+def reference(efc_J_out: np.ndarray, efc_Jqvel_out: np.ndarray, **inputs: Any) -> Arrays:
+    """Return the expected J and Jqvel in float64. A row whose contact is -1 gets zeros in J, and keeps its Jqvel."""
+    J = efc_J_out.astype(float)
+    Jqvel = efc_Jqvel_out.astype(float)
+    J[np.nonzero(is_contact_row(inputs))] = 0
+    fill_rows(inputs, dense_rows(inputs, J.shape[2]), J, Jqvel, magnitudes=False)
     return {"efc_J_out": J, "efc_Jqvel_out": Jqvel}
 
 
-def reference(efc_J_out: np.ndarray, efc_Jqvel_out: np.ndarray, **inputs: Any) -> Arrays:
-    """Return the expected J and Jqvel in float64."""
-    return _fill_contact_rows(inputs, efc_J_out.astype(float), efc_Jqvel_out.astype(float), magnitudes=False)
-
-
-def allowance(efc_J_out: np.ndarray, efc_Jqvel_out: np.ndarray, **inputs: Any) -> Arrays:
+def allowance(**inputs: Any) -> Arrays:
     """Allow each element of a contact row 1e-6 of the summed magnitudes of its own terms, and other rows nothing."""
-    if efc_J_out.shape[1] < inputs["njmax_in"]:  # J is stored by islands, so every variant is skipped.
-        return {}
-    magnitudes = _fill_contact_rows(inputs, np.zeros(efc_J_out.shape), np.zeros(efc_Jqvel_out.shape), magnitudes=True)
-    return {name: 1e-6 * magnitude for name, magnitude in magnitudes.items()}
+    has_islands = inputs.get("group_dense_in") is not None
+    rows = island_rows(inputs) if has_islands else dense_rows(inputs, inputs["efc_J_out"].shape[2])
+    return row_allowances(inputs, rows)
 
 
 def floor(efc_J_out: np.ndarray, cdof_in: np.ndarray, **inputs: Any) -> np.ndarray:
     """Return the bytes that any kernel must move: each contact row with its id and Jqvel, and `cdof` and `qvel`."""
-    return 4 * (_is_contact_row(inputs).sum(axis=1) * (efc_J_out.shape[2] + 2) + 7 * cdof_in.shape[1])
+    return 4 * (is_contact_row(inputs).sum(axis=1) * (efc_J_out.shape[2] + 2) + 7 * cdof_in.shape[1])
 
 
 def validate(**inputs: Any) -> None:
     """Raise ValueError if the id of a contact, a geom or a body is out of range."""
-    require_range("efc_id_in", inputs["efc_id_in"], -1, len(inputs["geom_in"]) - 1, where=_is_contact_row(inputs))
+    require_range("efc_id_in", inputs["efc_id_in"], -1, len(inputs["geom_in"]) - 1, where=is_contact_row(inputs))
     require_range("geom_in", inputs["geom_in"], 0, len(inputs["geom_bodyid"]) - 1)
     for name in ("geom_bodyid", "body_rootid"):
         require_range(name, inputs[name], 0, len(inputs["body_rootid"]) - 1)
@@ -214,5 +188,5 @@ family = Family(
     strategy=examples,
     floor=floor,
     admit=validate,
-    replaces="efc_contact_jac_dense",
+    replaces=f"{KERNEL}.*",
 )

@@ -1,107 +1,195 @@
-// The contact rows of a dense J, and Jqvel = J qvel, with one warp per world and one lane per row.
+// The contact rows of a dense block of J, and Jqvel = J qvel, with one warp per block and one lane per row.
+// A block is a world's whole J, or the part of a sparse J that belongs to one group of islands.
 //
-// A lane turns its row's pyramid edge into a wrench about the centre of mass of each geom's tree. An entry of J is then
-// the dot product of that wrench with a dof's motion. The warp collects 32 rows in shared memory, and writes them to J
-// as one contiguous range, in whole 32-byte sectors.
+// A lane turns its row into a wrench, and multiplies that with each column's motion. The warp collects 32 rows in
+// shared memory, and writes them to J as one contiguous range, in whole 32-byte sectors.
 //
 // wrenches.py defines these macros:
-//   WARPS          warps, and so worlds, per block
+//   WARPS          warps per thread block
 //   DOFS, BODIES   the model's nv and nbody
-//   ROWS, COLUMNS  the padded shape of one world's J
+//   COLUMNS        the padded width of the widest block of J
+//   J_SIZE         floats per world in J
 //   NJMAX          row slots per world in efc_id and Jqvel
 //   ADDRESSES      columns of efc_address
+//   GROUPS         slots per world for islands, and for groups of them
+#include "wrench.h"
+
 constexpr int QUADS = COLUMNS / 4;  // float4s per row.
 constexpr int PITCH = QUADS | 1;    // An odd pitch in shared memory avoids bank conflicts between rows.
+constexpr unsigned ALL_LANES = 0xffffffff;
+
+#if COLUMNS <= 32
+using Mask = unsigned;
+#else
+using Mask = unsigned long long;
+#endif
 
 struct __align__(16) Geom {
-    unsigned long long dofs;  // Bit i is set if dof i moves the geom.
-    int root;                 // The root body of the geom's tree.
+    unsigned long long dofs;  // Bit i is set if the dof `first_dof + i` moves the geom.
+    int first_dof;            // The first dof of the geom's tree.
+    int root;                 // The root body of that tree.
 };
 
-__device__ float dot(float3 a, float x, float y, float z) { return a.x * x + a.y * y + a.z * z; }
+struct __align__(16) Column {
+    float angular[3], linear[3];  // The motion of the column's dof.
+    float qvel;
+    int dof;  // It is -1 in the padding.
+};
 
-// Returns the total torque about `centre` of a torque and a force that act at `point`.
-__device__ float3 torque_about(float3 centre, float3 point, float3 torque, float3 force) {
-    const float x = point.x - centre.x, y = point.y - centre.y, z = point.z - centre.z;
-    return {torque.x + y * force.z - z * force.y, torque.y + z * force.x - x * force.z,
-            torque.z + x * force.y - y * force.x};
+// The arguments that both kernels have.
+struct Problem {
+    const Geom* geoms;
+    // Per world:
+    const int* efc_id;
+    const float* qvel;
+    const float3* subtree_com;
+    const float2* cdof;
+    // Per contact:
+    const int* efc_address;
+    const int* condim;
+    const int2* geom;
+    const float3* pos;
+    const float3* frame;
+    const float* friction;
+    // Outputs:
+    float* J;
+    float* Jqvel;
+};
+
+// The shared memory of one warp.
+struct Workspace {
+    Column columns[COLUMNS];
+    float4 rows[32 * PITCH];
+};
+
+__device__ Column load_column(const Problem& p, size_t world, int dof) {
+    if (dof < 0) return {{}, {}, 0, -1};
+    const float2* motion = p.cdof + (world * DOFS + dof) * 3;
+    const float2 a = motion[0], b = motion[1], c = motion[2];
+    return {{a.x, a.y, b.x}, {b.y, c.x, c.y}, p.qvel[world * DOFS + dof], dof};
 }
 
-extern "C" __global__ void contact_rows(
-    const Geom* __restrict__ geoms, unsigned worlds,
-    // Per world:
-    const int* __restrict__ ne, const int* __restrict__ nf, const int* __restrict__ nl, const int* __restrict__ nefc,
-    const int* __restrict__ efc_id, const float* __restrict__ qvel, const float3* __restrict__ subtree_com,
-    const float2* __restrict__ cdof,
-    // Per contact:
-    const int* __restrict__ efc_address, const int* __restrict__ condim, const int2* __restrict__ geom,
-    const float3* __restrict__ pos, const float3* __restrict__ frame, const float* __restrict__ friction,
-    // Outputs:
-    float4* __restrict__ J, float* __restrict__ Jqvel) {
-    __shared__ float4 block_motions[WARPS][DOFS][2], block_rows[WARPS][32 * PITCH];
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const size_t world = blockIdx.x * WARPS + warp;
+// Returns the union of all lanes' masks.
+__device__ Mask warp_union(Mask mask) {
+    unsigned long long all = __reduce_or_sync(ALL_LANES, unsigned(mask));
+    if (COLUMNS > 32) all |= (unsigned long long)__reduce_or_sync(ALL_LANES, (unsigned long long)mask >> 32) << 32;
+    return all;
+}
+
+// Writes the rows from `begin` to `end`, which start at `out` and have `quads` float4s each.
+// `columns_of(geom)` returns a mask of the columns whose dofs move a geom.
+template <class ColumnsOf>
+__device__ __forceinline__ void fill_rows(const Problem& p, Workspace& shared, size_t world, int begin, int end,
+                                          float4* out, unsigned quads, ColumnsOf columns_of) {
+    const int lane = threadIdx.x % 32;
+    for (int first_row = begin; first_row < end; first_row += 32, out += 32 * quads) {
+        const int row = first_row + lane;
+        const int contact = row < end ? p.efc_id[world * NJMAX + row] : -1;
+        __syncwarp();
+
+        Wrench wrench = {};
+        Mask only1 = 0, only2 = 0;  // The columns that move only geom 1, and only geom 2.
+        if (contact >= 0) {
+            const int2 pair = p.geom[contact];
+            const Geom geom1 = p.geoms[pair.x], geom2 = p.geoms[pair.y];
+            const float3* centres = p.subtree_com + world * BODIES;
+            const int edge = row - p.efc_address[1ull * contact * ADDRESSES];
+            wrench = edge_wrench(edge, p.condim[contact], p.pos[contact], p.frame + 3ull * contact,
+                                 p.friction + 5ull * contact, centres[geom1.root], centres[geom2.root]);
+            // A dof that moves both geoms gives them no relative velocity.
+            const Mask moves1 = columns_of(geom1), moves2 = columns_of(geom2);
+            only1 = moves1 & ~moves2;
+            only2 = moves2 & ~moves1;
+        }
+
+        // Compute the row, four entries at a time. Skip the columns that are zero in all 32 rows.
+        const Mask used = warp_union(only1 | only2);
+        float velocity = 0;
+#pragma unroll
+        for (int quad = 0; quad < QUADS; quad++) {
+            float entries[4] = {};
+            if (used >> 4 * quad & 15) {
+#pragma unroll
+                for (int i = 4 * quad; i < min(4 * quad + 4, DOFS); i++) {
+                    const Column c = shared.columns[i];
+                    const float linear = add_dot(0, wrench.force, c.linear[0], c.linear[1], c.linear[2]);
+                    float& entry = entries[i % 4];
+                    if (only1 >> i & 1)
+                        entry = -add_dot(linear, wrench.torque1, c.angular[0], c.angular[1], c.angular[2]);
+                    if (only2 >> i & 1)
+                        entry = add_dot(linear, wrench.torque2, c.angular[0], c.angular[1], c.angular[2]);
+                    velocity += entry * c.qvel;
+                }
+            }
+            shared.rows[lane * PITCH + quad] = {entries[0], entries[1], entries[2], entries[3]};
+        }
+        if (contact >= 0) p.Jqvel[world * NJMAX + row] = velocity;
+        __syncwarp();
+
+        const unsigned count = min(end - first_row, 32) * quads;
+#pragma unroll
+        for (unsigned i = 0; i < QUADS; i++) {
+            const unsigned n = 32 * i + lane;
+            if (n < count) out[n] = shared.rows[n + n / quads * (PITCH - quads)];
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS)
+    contact_rows(const Problem p, unsigned worlds, const int* ne, const int* nf, const int* nl, const int* nefc) {
+    __shared__ Workspace workspaces[WARPS];
+    Workspace& shared = workspaces[threadIdx.x / 32];
+    const size_t world = blockIdx.x * WARPS + threadIdx.x / 32;
     if (world >= worlds) return;
     // Contact rows follow the equality, friction and limit rows.
     const int begin = ne[world] + nf[world] + nl[world], end = min(nefc[world], NJMAX);
     if (begin >= end) return;
 
-    // Copy each dof's angular motion, linear motion and qvel to shared memory: seven floats in two float4s.
-    auto& motions = block_motions[warp];
-    auto& rows = block_rows[warp];
-    for (int dof = lane; dof < DOFS; dof += 32) {
-        const float2* motion = cdof + (world * DOFS + dof) * 3;
-        motions[dof][0] = {motion[0].x, motion[0].y, motion[1].x, motion[1].y};
-        motions[dof][1] = {motion[2].x, motion[2].y, qvel[world * DOFS + dof], 0};
-    }
+    for (int dof = threadIdx.x % 32; dof < DOFS; dof += 32) shared.columns[dof] = load_column(p, world, dof);
+    float4* out = (float4*)(p.J + world * J_SIZE) + begin * QUADS;
+    fill_rows(p, shared, world, begin, end, out, QUADS, [](Geom geom) { return Mask(geom.dofs) << geom.first_dof; });
+}
 
-    for (int first_row = begin; first_row < end; first_row += 32) {
-        const int row = first_row + lane;
-        const int contact = row < end ? efc_id[world * NJMAX + row] : -1;
+// Where a group's rows are in its world's J. A group whose rows are sparse has no dofs here.
+struct __align__(16) DenseBlock {
+    int dofs, address, rows, first_row;
+};
 
-        // Compute the row's wrench: one force, and its torque about the tree of each of the two geoms.
-        float3 force = {}, torque1 = {}, torque2 = {};
-        unsigned long long dofs1 = 0, dofs2 = 0;  // The dofs that move only geom 1, and only geom 2.
-        if (contact >= 0) {
-            const Geom geom1 = geoms[geom[contact].x], geom2 = geoms[geom[contact].y];
-            const bool has_friction = condim[contact] > 1;
-            const int edge = has_friction ? row - efc_address[1ull * contact * ADDRESSES] : 0;
-            const int axis = 1 + edge / 2;  // Axes 1 and 2 slide, and axes 3 to 5 turn.
-            const float signed_friction = has_friction ? friction[5ull * contact + axis - 1] * (edge % 2 ? -1 : 1) : 0;
-            const float3 normal = frame[3ull * contact];
-            const float3 direction = frame[3ull * contact + axis % 3];
-            const float slide = axis < 3 ? signed_friction : 0;
-            const float turn = signed_friction - slide;
-            const float3 torque = {turn * direction.x, turn * direction.y, turn * direction.z};
-            force = {normal.x + slide * direction.x, normal.y + slide * direction.y, normal.z + slide * direction.z};
-            torque1 = torque_about(subtree_com[world * BODIES + geom1.root], pos[contact], torque, force);
-            torque2 = torque_about(subtree_com[world * BODIES + geom2.root], pos[contact], torque, force);
-            // A dof that moves both geoms gives them no relative velocity.
-            dofs1 = geom1.dofs & ~geom2.dofs;
-            dofs2 = geom2.dofs & ~geom1.dofs;
+extern "C" __global__ void __launch_bounds__(32 * WARPS)
+    island_contact_rows(const Problem p, unsigned worlds, const DenseBlock* blocks, const int* group_idofadr,
+                        const int* group_island0, const int* group_nisland, const int* map_idof2dof,
+                        const int2* island_rowadr, const int* island_iefcadr, const int* island_nefc) {
+    __shared__ Workspace workspaces[WARPS];
+    Workspace& shared = workspaces[threadIdx.x / 32];
+    const int lane = threadIdx.x % 32;
+    const unsigned group = blockIdx.x * WARPS + threadIdx.x / 32;
+    const size_t world = group / GROUPS;
+    if (world >= worlds) return;
+    const DenseBlock block = blocks[group];
+    if (!block.dofs) return;
+    const size_t first_island = world * GROUPS + group_island0[group];
+    const int islands = group_nisland[group];
+
+    // The columns are runs of consecutive dofs, and each tree lies within one run.
+    const int dof = lane < block.dofs ? map_idof2dof[world * DOFS + group_idofadr[group] + lane] : -1;
+    if (lane < COLUMNS) shared.columns[lane] = load_column(p, world, dof);
+    const int previous_dof = __shfl_up_sync(ALL_LANES, dof, 1);
+    const unsigned run_starts = __ballot_sync(ALL_LANES, dof >= 0 && dof != previous_dof + 1);
+    const auto columns_of = [&](Geom geom) {
+        Mask columns = 0;  // It stays empty for a tree outside the group, such as one that sleeps.
+        for (unsigned starts = run_starts; starts; starts &= starts - 1) {
+            const int start = __ffs(starts) - 1;
+            const unsigned column = start + geom.first_dof - shared.columns[start].dof;
+            if (column < COLUMNS && shared.columns[column].dof == geom.first_dof) columns = Mask(geom.dofs) << column;
         }
-        __syncwarp();
+        return columns;
+    };
 
-        // Compute the row, four entries at a time.
-        float velocity = 0;
-#pragma unroll
-        for (int quad = 0; quad < QUADS; quad++) {
-            float entries[4] = {};
-#pragma unroll
-            for (int dof = 4 * quad; dof < min(4 * quad + 4, DOFS); dof++) {
-                // The angular motion is (a.x, a.y, a.z), the linear one is (a.w, b.x, b.y), and qvel is b.z.
-                const float4 a = motions[dof][0], b = motions[dof][1];
-                const float linear = dot(force, a.w, b.x, b.y);
-                if (dofs1 >> dof & 1) entries[dof % 4] = -(linear + dot(torque1, a.x, a.y, a.z));
-                if (dofs2 >> dof & 1) entries[dof % 4] = linear + dot(torque2, a.x, a.y, a.z);
-                velocity += entries[dof % 4] * b.z;
-            }
-            rows[lane * PITCH + quad] = {entries[0], entries[1], entries[2], entries[3]};
-        }
-        if (contact >= 0) Jqvel[world * NJMAX + row] = velocity;
-        __syncwarp();
-
-        for (int n = lane; n < min(end - first_row, 32) * QUADS; n += 32)
-            J[(world * ROWS + first_row) * QUADS + n] = rows[n / QUADS * PITCH + n % QUADS];
+    const unsigned quads = (block.dofs + 3) / 4;
+    for (size_t island = first_island; island < first_island + islands; island++) {
+        // An island's contact rows follow its other rows.
+        const int begin = island_rowadr[island].y, end = min(island_iefcadr[island] + island_nefc[island], NJMAX);
+        float4* out = (float4*)(p.J + world * J_SIZE + block.address) + (begin - block.first_row) * quads;
+        fill_rows(p, shared, world, begin, end, out, quads, columns_of);
     }
 }
