@@ -1,0 +1,1 @@
+"""Replacements for the kernels of MuJoCo Warp that find colliding geoms."""
