@@ -80,7 +80,7 @@ def _allowances_of(
     is_path_sure = (replays.history == replays.history[0]).all(axis=0)
     is_path_sure &= (replays.iterations == original["solver_niter_out"]).all(axis=0)
     # Rounding can also prolong a line search, above all one along a direction that is itself only rounding noise.
-    has_doubt = (replays.has_doubt | (replays.least_improvement < radius**2)).any(axis=0)
+    has_doubt = replays.has_doubt.any(axis=0) | (replays.least_improvement[0] < rounding)
     are_flags_sure = is_path_sure & (flags == original["overflow_out"]).all(axis=0)
     are_flags_sure &= ~has_doubt | (flags[0] & _LS_ITERATIONS_OVERFLOW != 0)
 

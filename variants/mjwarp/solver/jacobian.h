@@ -23,12 +23,14 @@ template <int NV> struct DenseJacobian {
 
     // Starts to copy `count` rows from row `first` on, and pads them with rows of zeros to a multiple of eight.
     __device__ void start_loading(JacobianChunk<NV>& chunk, int first, int count) const {
-        constexpr unsigned QUADS = JacobianChunk<NV>::QUADS, PADDING = JacobianChunk<NV>::PITCH - QUADS;
-        const float4* source = (const float4*)values + first * QUADS;
+        constexpr int QUADS = JacobianChunk<NV>::QUADS, ROWS_AT_ONCE = 32 / QUADS;
+        const int own_row = lane_id() / QUADS;
+        const float4* source = (const float4*)values + first * QUADS + lane_id();
+        float4* destination = (float4*)chunk.row(own_row) + lane_id() % QUADS;
+        const int rows_left = own_row < ROWS_AT_ONCE ? count - own_row : 0;
 #pragma unroll
-        for (unsigned pass = 0; pass < QUADS; pass++) {
-            const unsigned n = 32 * pass + lane_id();
-            if (n < count * QUADS) start_copy(chunk.quads + n + n / QUADS * PADDING, source + n);
+        for (int row = 0; row < 32; row += ROWS_AT_ONCE) {
+            if (row < rows_left) start_copy(destination + row * chunk.PITCH, source + row * QUADS);
         }
         chunk.clear(count, count);
     }

@@ -13,11 +13,10 @@ struct LinePoint {
     __device__ float newton_step() const { return step - safe_divide(slope, curvature); }
     __device__ bool is_acceptable(float max_slope) const { return fabsf(slope) < max_slope && cost < 0; }
 
-    // Moves to `other` if its slope has the same sign and is nearer to zero. Returns whether it did.
-    __device__ bool narrow_to(const LinePoint& other) {
-        const bool is_nearer = (slope < other.slope && other.slope < 0) || (slope > other.slope && other.slope > 0);
-        if (is_nearer) *this = other;
-        return is_nearer;
+    // Moves to `other` if its slope lies between this one's and zero.
+    __device__ void narrow_to(const LinePoint& other) {
+        const float lower = fminf(slope, 0), upper = fmaxf(slope, 0);
+        if (lower < other.slope && other.slope < upper) *this = other;
     }
 };
 
@@ -74,15 +73,16 @@ __device__ LineSearchResult search_bracket(Rows& rows, Parabola parabola, LinePo
         if (middle.is_acceptable(max_slope) && middle.cost < best.cost) best = middle;
         if (best.cost < 0) return {best.step, -best.cost};
 
-        bool has_moved = low.narrow_to(from_low);
-        has_moved |= low.narrow_to(middle);
-        has_moved |= low.narrow_to(from_high);
+        const float low_slope = low.slope, high_slope = high.slope;
+        low.narrow_to(from_low);
+        low.narrow_to(middle);
+        low.narrow_to(from_high);
         // While both ends lie before the minimum, the high one may also jump past it.
-        const bool jumps = high.slope < 0 && from_high.slope > 0;
-        if (jumps) high = from_high;
-        has_moved |= jumps | high.narrow_to(from_high);
-        has_moved |= high.narrow_to(middle);
-        has_moved |= high.narrow_to(from_low);
+        if (high.slope < 0 && from_high.slope > 0) high = from_high;
+        high.narrow_to(from_high);
+        high.narrow_to(middle);
+        high.narrow_to(from_low);
+        const bool has_moved = fabsf(low.slope - low_slope) > 0 || fabsf(high.slope - high_slope) > 0;
 
         best = low.cost < high.cost ? low : high;
         if (low.cost < 0 || high.cost < 0) result = {best.step, -best.cost};

@@ -69,7 +69,7 @@ class Lines(Batched):
         return _RELATIVE_NOISE * (np.sqrt(2 * rows_cost * np.maximum(self.decrement - curvature, 0)) + np.abs(slope))
 
     def slope_error(self, step: np.ndarray) -> np.ndarray:
-        """Return the rounding error that a slope may really have in float32."""
+        """Return the rounding error that the slope at a step may really have in float32."""
         change = step[:, None] * self.rate
         residual = self.residual + change
         forces = np.abs(self.rows.force(residual)) + self.rows.curvature(residual) * np.abs(change)
@@ -103,18 +103,25 @@ def line_search(lines: Lines, max_iterations: int) -> Searches:
     trial_is_low = high.slope < low.slope
     low.move_to(trial[searching], trial_is_low)
     high.move_to(start[searching], trial_is_low)
+    iterations = np.zeros(count, int)
     for _ in range(max_iterations):
         if not searching.size:
             break
         found = best[searching]
         goes_on = _narrow_bracket(lines[searching], max_slope[searching], low, high, found)
         best[searching] = found
+        iterations[searching] += 1
         searching, low, high = searching[goes_on], low[goes_on], high[goes_on]
 
-    is_cut_short = np.isin(np.arange(count), searching)
+    # A search with iterations to spare fails only if the error hides every acceptable point.
+    # One without must hit such a point at once, though its Newton step is rounded like the whole step of 1.
     error = lines.slope_error(best.step)
-    is_sure = np.where(is_cut_short, np.abs(best.slope) - error > max_slope, np.abs(best.slope) + error < max_slope)
-    return Searches(best, is_cut_short, np.where(is_sure | is_at_minimum, 0, error))
+    has_spare = (iterations < max_iterations) & (np.abs(best.slope) < max_slope)
+    last_error = error + _SLOPE_ROUNDINGS * UNIT_ROUNDOFF * best.curvature
+    is_cut_short = np.isin(np.arange(count), searching)
+    margin = np.where(is_cut_short, 1, -1) * (np.abs(best.slope) - max_slope)
+    is_sure = is_at_minimum | np.where(has_spare, error < max_slope, last_error < margin)
+    return Searches(best, is_cut_short, np.where(is_sure, 0, error))
 
 
 def _narrow_bracket(lines: Lines, max_slope: np.ndarray, low: Points, high: Points, best: Points) -> np.ndarray:

@@ -12,6 +12,7 @@ family = Family("newton_solver", replaces=f"{KERNEL}.*", allowance=allowance)
 
 _SOURCE_HASHES = {KERNEL: "d91b0199"}
 _MAX_DOFS = 48  # MuJoCo Warp launches other kernels for more.
+_MIN_BLOCKS = {16: 20, 32: 16, 40: 12, _MAX_DOFS: 8}  # By the most dofs.
 _CACHED_CHUNKS = 2
 
 
@@ -43,7 +44,7 @@ def _require_usual_shapes(a: Arguments, is_sparse: bool) -> None:
 
 def _min_blocks(dofs: int) -> int:
     """Return how many blocks an SM must hold. That leaves a thread enough registers for its rows of M and H."""
-    return 24 if dofs <= 16 else 20 if dofs <= 24 else 16 if dofs <= 32 else 12 if dofs <= 40 else 8
+    return next(blocks for most_dofs, blocks in _MIN_BLOCKS.items() if dofs <= most_dofs)
 
 
 @family.variant(deterministic=True)

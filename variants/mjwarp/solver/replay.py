@@ -1,7 +1,8 @@
 """Replays MuJoCo Warp's Newton iteration in float64, with random errors that are much larger than float32's.
 
 The replays of one world show how far rounding can move its answer, and whether it can change a decision.
-They come in pairs with opposite errors. So if a value is nearer to a threshold than its error, one of a pair crosses.
+The first has no errors, and the others come in pairs with opposite errors.
+So if a value is nearer to a threshold than its error, one replay of a pair crosses it.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 from variants.mjwarp.solver.line_search import UNIT_ROUNDOFF, Lines, line_search
 from variants.mjwarp.solver.problems import Batched, Problems, dot, times
 
-REPLAYS = 6
+_PAIRS = 3
 # The standard deviation of a sum's error, relative to the sum of its terms' magnitudes.
 RELATIVE_ERROR = 16 * UNIT_ROUNDOFF
 
@@ -50,8 +51,8 @@ class _Errors:
 
     def of(self, magnitudes: np.ndarray, state: Replays) -> np.ndarray:
         """Return errors for sums whose terms have these magnitudes."""
-        half = RELATIVE_ERROR * self.rng.standard_normal((REPLAYS // 2, *magnitudes.shape[1:]))
-        return magnitudes * np.concatenate([half, -half])[state.number]
+        half = RELATIVE_ERROR * self.rng.standard_normal((_PAIRS, *magnitudes.shape[1:]))
+        return magnitudes * np.concatenate([0 * half[:1], half, -half])[state.number]
 
     def product(self, matrices: np.ndarray, vectors: np.ndarray, state: Replays) -> np.ndarray:
         """Return each matrix times its vector, with errors."""
@@ -60,7 +61,7 @@ class _Errors:
 
 def replay(problems: Problems, max_iterations: int, max_ls_iterations: int) -> Replays:
     """Return the final states, with the replays along the first axis and the worlds along the second."""
-    numbers, worlds = np.indices((REPLAYS, len(problems.start))).reshape(2, -1)
+    numbers, worlds = np.indices((1 + 2 * _PAIRS, len(problems.start))).reshape(2, -1)
     errors = _Errors()
     problems = problems[worlds]
     final = _first_state(problems, numbers, errors)
@@ -74,7 +75,7 @@ def replay(problems: Problems, max_iterations: int, max_ls_iterations: int) -> R
         final[running] = state
         goes_on = ~state.has_converged
         running, problems, state = running[goes_on], problems[goes_on], state[goes_on]
-    return final[np.arange(len(worlds)).reshape(REPLAYS, -1)]
+    return final[np.arange(len(worlds)).reshape(1 + 2 * _PAIRS, -1)]
 
 
 def _first_state(problems: Problems, numbers: np.ndarray, errors: _Errors) -> Replays:

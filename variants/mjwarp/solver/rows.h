@@ -13,29 +13,38 @@ __device__ inline float safe_divide(float x, float y) { return __fdividef(x, y !
 
 // A row's cost is D x^2 / 2 while its residual x = J qacc - aref lies between two bounds, and goes on along its
 // tangent beyond them. That one form covers equalities, friction loss, limits and pyramidal contacts without a branch.
-// The default is a row that has no effect.
+// The default bounds are those of a limit or a contact, and with the default D a row has no effect.
 struct Row {
     float D = 0;
     float low = -UNBOUNDED, high = 0;
     float residual = 0;
     float rate = 0;  // J search, which is how fast the residual changes along the search direction.
 
-    __device__ static Row equality(float D) { return {D, -UNBOUNDED, UNBOUNDED}; }
-    __device__ static Row friction(float D, float loss) { return {D, -safe_divide(loss, D), safe_divide(loss, D)}; }
-    __device__ static Row one_sided(float D) { return {D, -UNBOUNDED, 0}; }
+    __device__ void make_equality() { high = UNBOUNDED; }
+
+    __device__ void make_friction(float loss) {
+        high = safe_divide(loss, D);
+        low = -high;
+    }
 
     __device__ bool is_equality() const { return high == UNBOUNDED; }
 
     // Unlike fminf and fmaxf, these pass a NaN on, so that it reaches qacc and the world is reported as diverged.
     __device__ bool is_quadratic(float x) const { return !(x <= low) && !(x >= high); }
-    __device__ float clamped(float x) const { return x <= low ? low : x >= high ? high : x; }
+    __device__ float clamped(float x) const {
+        asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
+        asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
+        return x;
+    }
 
     __device__ float force() const { return 0 - D * clamped(residual); }
     __device__ float cost() const { return D * clamped(residual) * (residual - 0.5f * clamped(residual)); }
 
     __device__ RowState state() const {
-        if (is_quadratic(residual)) return QUADRATIC;
-        return low == -UNBOUNDED ? SATISFIED : residual <= low ? LINEAR_NEGATIVE : LINEAR_POSITIVE;
+        RowState state = QUADRATIC;
+        if (residual >= high) state = low == -UNBOUNDED ? SATISFIED : LINEAR_POSITIVE;
+        if (residual <= low) state = LINEAR_NEGATIVE;
+        return state;
     }
 };
 

@@ -80,15 +80,16 @@ template <int NV> struct SymmetricMatrix {
     static constexpr int EXTRA = NV > 32 ? NV - 32 : 0;
     static constexpr int WORKSPACE_FLOATS = 128;
 
-    float row[NV];  // The row of this lane's dof, or zeros if it has none.
-    // The row of this lane's extra dof from column 32 on, or zeros. By symmetry, `row` has the columns before that.
+    float row[NV];  // The row of this lane's dof. For `times`, it must be zero if the lane has none.
+    // The row of this lane's extra dof from column 32 on. By symmetry, `row` has the columns before that.
     float corner[EXTRA ? EXTRA : 1];
 
     __device__ DofVector<NV> diagonal() const {
+        const int lane = opaque_lane_id();
         DofVector<NV> result = {};
 #pragma unroll
         for (int dof = 0; dof < NV; dof++) {
-            if (dof % 32 == lane_id()) result.slot[dof / 32] = dof < 32 ? row[dof] : corner[dof % 32];
+            if (dof % 32 == lane) result.slot[dof / 32] = dof < 32 ? row[dof] : corner[dof % 32];
         }
         return result;
     }
@@ -110,11 +111,10 @@ template <int NV> struct SymmetricMatrix {
 
     // Returns the solution x of A x = b, and overwrites this matrix A, which must be positive definite.
     //
-    // It uses Gauss-Jordan elimination. The lanes of the rows above a pivot would otherwise be idle, so clearing those
-    // rows too costs nothing, and no back substitution is left. The rows below a pivot stay symmetric, so the lanes
-    // publish the pivot's row with a single store of its column.
+    // It uses Gaussian elimination, with b as a further column, and then back substitution.
+    // The rows below a pivot stay symmetric, so the lanes publish the pivot's row with a single store of its column.
     __device__ DofVector<NV> solve(DofVector<NV> b, float* workspace) {
-        const int lane = lane_id();
+        const int lane = opaque_lane_id();
         DofVector<NV> inverse_pivots = {};
         __syncwarp();
 #pragma unroll
@@ -134,7 +134,7 @@ template <int NV> struct SymmetricMatrix {
             __syncwarp();
             const auto pivot_row = WholeVector<NV>::read(published, k);
 
-            const float factor = (slot == 0 && owns_pivot ? 0 : row[k]) * inverse_pivot;
+            const float factor = (lane <= k ? 0 : row[k]) * inverse_pivot;
 #pragma unroll
             for (int j = 0; j < NV; j++) {
                 if (j > k) row[j] -= factor * pivot_row.entry[j];
@@ -142,15 +142,21 @@ template <int NV> struct SymmetricMatrix {
             b.slot[0] -= factor * pivot_row.entry[k];
 
             if constexpr (EXTRA > 0) {
-                const float in_extra_row = slot == 0    ? published[32 + min(lane, EXTRA - 1)]
-                                           : owns_pivot ? 0
-                                                        : in_column;
-                const float extra_factor = in_extra_row * inverse_pivot;
+                const float in_extra_row = slot == 0 ? published[32 + min(lane, EXTRA - 1)] : in_column;
+                const float extra_factor = (32 + lane <= k ? 0 : in_extra_row) * inverse_pivot;
 #pragma unroll
                 for (int j = 32; j < NV; j++) {
                     if (j > k) corner[j - 32] -= extra_factor * pivot_row.entry[j];
                 }
                 b.slot[1] -= extra_factor * pivot_row.entry[k];
+            }
+        }
+#pragma unroll
+        for (int k = NV - 1; k > 0; k--) {
+            const float x = __shfl_sync(FULL_MASK, b.slot[k / 32] * inverse_pivots.slot[k / 32], k % 32);
+            if (lane < k) b.slot[0] -= row[k] * x;
+            if constexpr (EXTRA > 0) {
+                if (k > 32 && 32 + lane < k) b.slot[1] -= corner[k % 32] * x;
             }
         }
 #pragma unroll

@@ -1,10 +1,18 @@
 // What the lanes of a warp do together: sums, and asynchronous copies to shared memory.
-// Every function in this folder's headers must be called by all 32 lanes.
+// In this folder's headers, all 32 lanes must call a function that shuffles, votes or uses shared memory.
 #pragma once
 
 constexpr unsigned FULL_MASK = 0xffffffff;
 
 __device__ inline int lane_id() { return threadIdx.x % 32; }
+
+// Returns the lane's number in a way that the compiler cannot see through. It would otherwise move dozens of
+// comparisons with that number out of a loop, and then run out of predicate registers.
+__device__ inline int opaque_lane_id() {
+    int lane = lane_id();
+    asm volatile("" : "+r"(lane));
+    return lane;
+}
 
 // Returns to lane n the warp's sum of `values[n]`. The other lanes get one of those sums too.
 // In each round a lane hands half of its values to another, so N sums take about N + 3 shuffles instead of 5 N.
