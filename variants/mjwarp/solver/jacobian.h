@@ -24,13 +24,14 @@ template <int NV> struct DenseJacobian {
     // Starts to copy `count` rows from row `first` on, and pads them with rows of zeros to a multiple of eight.
     __device__ void start_loading(JacobianChunk<NV>& chunk, int first, int count) const {
         constexpr int QUADS = JacobianChunk<NV>::QUADS, ROWS_AT_ONCE = 32 / QUADS;
-        const int own_row = lane_id() / QUADS;
-        const float4* source = (const float4*)values + first * QUADS + lane_id();
-        float4* destination = (float4*)chunk.row(own_row) + lane_id() % QUADS;
+        const unsigned lane = opaque_lane_id();
+        const int own_row = lane / QUADS;
+        const float4* source = (const float4*)values + first * QUADS + lane;
+        float4* destination = (float4*)chunk.row(own_row) + lane % QUADS;
         const int rows_left = own_row < ROWS_AT_ONCE ? count - own_row : 0;
 #pragma unroll
         for (int row = 0; row < 32; row += ROWS_AT_ONCE) {
-            if (row < rows_left) start_copy(destination + row * chunk.PITCH, source + row * QUADS);
+            if (row < rows_left) start_copy(destination, row * chunk.PITCH, source + row * QUADS);
         }
         chunk.clear(count, count);
     }
@@ -46,7 +47,8 @@ template <int NV> struct SparseJacobian {
     // Does what `DenseJacobian::start_loading` does.
     // Four lanes share a row, and a lane has four rows. It loads 16 columns at once, so that their latencies overlap.
     __device__ void start_loading(JacobianChunk<NV>& chunk, int first, int count) const {
-        const int own_row = lane_id() / 4;
+        const unsigned lane = opaque_lane_id();
+        const int own_row = lane / 4;
         int starts[4], lengths[4], longest = 0;
 #pragma unroll
         for (int group = 0; group < 4; group++) {
@@ -58,7 +60,7 @@ template <int NV> struct SparseJacobian {
         chunk.clear(0, count);
         __syncwarp();
 #pragma unroll 1
-        for (int entry = lane_id() % 4; entry < longest; entry += 16) {
+        for (int entry = lane % 4; entry < longest; entry += 16) {
             int loaded[4][4];
 #pragma unroll
             for (int group = 0; group < 4; group++) {
@@ -72,7 +74,7 @@ template <int NV> struct SparseJacobian {
                 float* row = chunk.row(8 * group + own_row);
 #pragma unroll
                 for (int n = 0; n < 4; n++) {
-                    if (loaded[group][n] >= 0) start_copy(row + loaded[group][n], source + 4 * n);
+                    if (loaded[group][n] >= 0) start_copy(row, loaded[group][n], source + 4 * n);
                 }
             }
         }

@@ -86,8 +86,8 @@ extern "C" __global__ void __launch_bounds__(32, MIN_BLOCKS) newton_solve(
     const int equalities_end = ne[world], frictions_end = equalities_end + nf[world];
 #pragma unroll
     for (int first = 0; first < M_ENTRIES; first += 32) {
-        const int n = first + lane;
-        if (n < M_ENTRIES) start_copy(shared.sparse_M + n, sparse_M + world * M_ENTRIES + n);
+        const float* source = sparse_M + world * M_ENTRIES + lane;
+        if (first + lane < M_ENTRIES) start_copy(shared.sparse_M + lane, first, source + first);
     }
     if (lane == 0) shared.sparse_M[M_ENTRIES] = 0;
     const MatrixOffsets offsets(M_offsets);

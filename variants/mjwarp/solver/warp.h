@@ -7,7 +7,7 @@ constexpr unsigned FULL_MASK = 0xffffffff;
 __device__ inline int lane_id() { return threadIdx.x % 32; }
 
 // Returns the lane's number in a way that the compiler cannot see through. It would otherwise move dozens of
-// comparisons with that number out of a loop, and then run out of predicate registers.
+// comparisons and addresses out of the solver's loop, and then run out of registers.
 __device__ inline int opaque_lane_id() {
     int lane = lane_id();
     asm volatile("" : "+r"(lane));
@@ -38,9 +38,10 @@ template <int N> __device__ void sum_over_warp(float (&values)[N]) {
     for (int n = 0; n < N; n++) values[n] = __shfl_sync(FULL_MASK, sum, n);
 }
 
-// Starts to copy one float or float4 from global to shared memory. Any subset of the lanes may call it.
-template <typename T> __device__ void start_copy(T* shared, const T* global) {
-    const unsigned address = __cvta_generic_to_shared(shared);
+// Starts to copy one float or float4 from global memory to `shared[index]`. Any subset of the lanes may call it.
+// The index is separate so that a constant one becomes part of the instruction.
+template <typename T> __device__ void start_copy(T* shared, int index, const T* global) {
+    const unsigned address = (unsigned)__cvta_generic_to_shared(shared) + index * (unsigned)sizeof(T);
     if constexpr (sizeof(T) == 16) {
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(global) : "memory");
     } else {

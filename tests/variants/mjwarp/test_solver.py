@@ -1,0 +1,136 @@
+"""Tests the replacement for MuJoCo Warp's Newton solver, and that its allowances catch wrong solvers."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from lab.capture.snapshot_policy import launches_file
+from lab.capture.snapshots import saved_inputs
+from lab.capture.swap.problem import checked_problem
+from lab.formats.launches import read_launches
+from tests.lab.capture.programs import capture
+from tests.support import checked, outputs, write
+from variants.mjwarp.solver import family
+from variants.mjwarp.solver.allowances import KERNEL
+from variants.mjwarp.solver.newton import warp_newton
+
+pytest.importorskip("mujoco_warp")
+
+SMALL_SCENE = """
+import mujoco
+import numpy as np
+import warp as wp
+from tests.variants.mjwarp.solver_scenes import creature, load, record, solve
+
+model = creature(4, 'ls_iterations="2"')
+states = list(record(model, 47))
+m, d = load(model, states, njmax=21)
+"""
+AWKWARD_SCENES = """
+no_rows = {"ne": 0, "nf": 0, "nefc": 0}
+states[0] |= no_rows
+states[1]["aref"][-1] = np.nan
+states[2]["qacc_warmstart"][3] = np.inf
+m, d = load(model, states, njmax=21)
+assert np.bitwise_or.reduce(solve(m, d, iterations=1)) == 512 + 1024
+solve(m, d, iterations=20, tolerances=[1e-6, 1e-2, 0])
+assert np.isnan(d.qacc.numpy()[1:3]).all()
+d.qacc = wp.zeros((d.nworld, 11))[:, :10]
+solve(m, d)
+
+model.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+solve(*load(model, states[3:5], njmax=21))
+
+# A sparse J, over 32 dofs, more rows than njmax, and no warm start.
+model = creature(29)
+states = list(record(model, 9, stride=25))
+model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_WARMSTART
+m, d = load(model, states, njmax=130)
+assert m.is_sparse and d.nefc.numpy().min() < 97 and d.nefc.numpy().max() > 130
+solve(m, d)
+solve(m, d, iterations=2)
+
+# A dense J that does not stay in shared memory, and no qacc_smooth.
+model = creature(16)
+states = list(record(model, 9, stride=25))
+states[0] |= no_rows
+m, d = load(model, states, njmax=100)
+assert not m.is_sparse and d.nefc.numpy().max() > 64
+m.opt.run_qacc_smooth = False
+d.qacc_smooth.fill_(np.nan)
+solve(m, d)
+"""
+
+
+def test_it_agrees_on_awkward_scenes_and_declines_elliptic_cones_and_strided_arrays(tmp_path):
+    write(tmp_path / "app.py", SMALL_SCENE, AWKWARD_SCENES)
+    done = capture(tmp_path, "--swap", "mjwarp:warp_newton", "--", "app.py")
+    comment = " ".join((done.folder / "comment.md").read_text().replace("\\", "").split())
+    assert "in all 5 launches" in comment
+    assert "It does not support elliptic cones." in comment
+    assert "'qacc_out' is strided" in comment
+    assert "cannot tell" not in comment
+
+
+@pytest.fixture(scope="module")
+def problems(tmp_path_factory):
+    """The small scene's problem by its limit of iterations, with the original's results as the expected outputs."""
+    folder = tmp_path_factory.mktemp("solver")
+    write(folder / "app.py", SMALL_SCENE, "solve(m, d, iterations=100)\nsolve(m, d, iterations=1)")
+    kernel, snapshots = read_launches(launches_file(capture(folder, "--", "app.py").folder, KERNEL))
+    inputs = [saved_inputs(kernel, snapshot) for snapshot in snapshots]
+    return {each["opt_iterations"]: checked_problem(family, each) for each in inputs}
+
+
+@pytest.mark.parametrize("iterations", [1, 100])
+def test_it_passes_allowances_that_are_tight_whether_or_not_the_worlds_converge(problems, iterations):
+    verification = checked(family, "warp_newton", "ptx", problem=problems[iterations])
+    assert (verification.mismatch, verification.warning) == ("", "")
+    expected = problems[iterations].outputs
+    qacc = expected["qacc_out"]
+    assert np.median(qacc.allowance.max(axis=1) / np.abs(qacc.expected.array).max(axis=1)) < 1e-3
+    assert np.mean(expected["solver_niter_out"].allowance == 0) > 0.9
+    assert np.mean(expected["overflow_out"].allowance == 0) > 0.7
+
+
+def test_it_warns_of_each_world_that_reaches_a_limit(problems, capfd):
+    flags = outputs(family, "warp_newton", "ptx", problem=problems[1])["overflow_out"]
+    printed = "".join(capfd.readouterr())
+    assert printed.count("please increase iterations beyond 1\n") == np.count_nonzero(flags & 512) > 0
+    assert printed.count("please increase ls_iterations beyond 2\n") == np.count_nonzero(flags & 1024) > 0
+
+
+# Each has the limit of iterations, the file, some of its text, and what that becomes.
+MUTANTS = {
+    "drops a row": (
+        100,
+        "newton.cu",
+        "if (index >= row_count) return;\n        row.D",
+        "if (index + 1 >= row_count) return; row.D",
+    ),
+    "has friction in one direction": (100, "rows.h", "low = -high;", "low = -1e-9f;"),
+    "has friction of the wrong sign": (100, "newton.cu", "make_friction(row.high)", "make_friction(-row.high)"),
+    "stops too early": (100, "newton.h", "0.5f * decrement < threshold", "0.005f * decrement < threshold"),
+    "makes one iteration too many": (1, "newton.h", "== options.iterations", "== options.iterations + 1"),
+    "cuts the line search short": (1, "line_search.h", "iteration < max_iterations", "iteration < max_iterations - 1"),
+    "writes a stale force": (1, "newton.cu", "= row.force();", "= -row.D * row.clamped(row.residual - row.rate);"),
+    "leaves the gradient in qfrc_constraint": (1, "newton.h", "plus(-remaining,", "plus(0,"),
+    "has the accuracy of TF32": (1, "row_sums.h", "low = __fsub_rn(x, high);", "low = 0;"),
+}
+
+
+@pytest.mark.parametrize("mutant", MUTANTS)
+def test_a_wrong_solver_is_caught(problems, mutant, tmp_path):
+    iterations, name, right, wrong = MUTANTS[mutant]
+
+    def mutated(a):
+        (launch,) = warp_newton(a)
+        folder = shutil.copytree(launch.kernel.source.parent, tmp_path, dirs_exist_ok=True)
+        text = (folder / name).read_text()
+        assert text.count(right) == 1
+        (folder / name).write_text(text.replace(right, wrong))
+        return [replace(launch, kernel=replace(launch.kernel, source=folder / "newton.cu"))]
+
+    assert "elements are off" in checked(family, mutated, "ptx", problem=problems[iterations]).mismatch
