@@ -1,4 +1,4 @@
-"""Calls only MuJoCo Warp's solver, on problems that C MuJoCo has set up. The tests capture programs that import this."""
+"""Calls only MuJoCo Warp's solver, on problems that C MuJoCo has set up. Captured programs import this."""
 
 import copy
 
@@ -57,6 +57,14 @@ def record(model, count, stride=7, push=0.3, seed=0):
         else:
             state["J"][:] = data.efc_J.reshape(-1, model.nv)
         yield state
+
+
+def with_more_rows(state, count):
+    """Return a state with `count` rows. The new ones are copies of its contacts, with other values of aref."""
+    added = np.resize(np.arange(state["ne"] + state["nf"], state["nefc"]), count - state["nefc"])
+    longer = {name: np.concatenate([state[name], state[name][added]]) for name in ("J", "D", "aref", "frictionloss")}
+    longer["aref"][state["nefc"] :] *= np.linspace(0.5, 1.5, len(added))
+    return state | longer | {"nefc": count}
 
 
 def load(model, states, njmax):

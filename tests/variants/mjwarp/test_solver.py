@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lab import Unsupported
 from lab.capture.snapshot_policy import launches_file
 from lab.capture.snapshots import saved_inputs
-from lab.capture.swap.problem import checked_problem
+from lab.capture.swap.problem import checked_problem, unchecked_problem
 from lab.formats.launches import read_launches
 from tests.lab.capture.programs import capture
-from tests.support import checked, outputs, write
+from tests.support import checked, load, write
 from variants.mjwarp.solver import family
 from variants.mjwarp.solver.allowances import KERNEL
 from variants.mjwarp.solver.newton import warp_newton
@@ -22,66 +23,87 @@ SMALL_SCENE = """
 import mujoco
 import numpy as np
 import warp as wp
-from tests.variants.mjwarp.solver_scenes import creature, load, record, solve
+from tests.variants.mjwarp.solver_scenes import creature, load, record, solve, with_more_rows
 
 model = creature(4, 'ls_iterations="2"')
 states = list(record(model, 47))
-m, d = load(model, states, njmax=21)
+m, d = load(model, states, njmax=101)
 """
 AWKWARD_SCENES = """
 no_rows = {"ne": 0, "nf": 0, "nefc": 0}
 states[0] |= no_rows
 states[1]["aref"][-1] = np.nan
 states[2]["qacc_warmstart"][3] = np.inf
-m, d = load(model, states, njmax=21)
+for world, count in enumerate([32, 33, 64, 65, 100, 120], start=7):
+    states[world] = with_more_rows(states[world], count)
+m, d = load(model, states, njmax=101)
 assert np.bitwise_or.reduce(solve(m, d, iterations=1)) == 512 + 1024
 solve(m, d, iterations=20, tolerances=[1e-6, 1e-2, 0])
 assert np.isnan(d.qacc.numpy()[1:3]).all()
 d.qacc = wp.zeros((d.nworld, 11))[:, :10]
 solve(m, d)
 
-model.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
-solve(*load(model, states[3:5], njmax=21))
-
-# A sparse J, over 32 dofs, more rows than njmax, and no warm start.
-model = creature(29)
-states = list(record(model, 9, stride=25))
+# A sparse J, and no warm start.
+model.opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
 model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_WARMSTART
-m, d = load(model, states, njmax=130)
-assert m.is_sparse and d.nefc.numpy().min() < 97 and d.nefc.numpy().max() > 130
-solve(m, d)
-solve(m, d, iterations=2)
+solve(*load(model, states[:9], njmax=21))
 
-# A dense J that does not stay in shared memory, and no qacc_smooth.
-model = creature(16)
-states = list(record(model, 9, stride=25))
+# Over 32 dofs, and no qacc_smooth.
+model = creature(29)
+states = list(record(model, 5, stride=25))
 states[0] |= no_rows
-m, d = load(model, states, njmax=100)
-assert not m.is_sparse and d.nefc.numpy().max() > 64
+m, d = load(model, states, njmax=120)
+assert m.is_sparse and d.nefc.numpy().max() > 120
 m.opt.run_qacc_smooth = False
 d.qacc_smooth.fill_(np.nan)
 solve(m, d)
+solve(m, d, iterations=2)
 """
 
 
-def test_it_agrees_on_awkward_scenes_and_declines_elliptic_cones_and_strided_arrays(tmp_path):
+def test_it_agrees_on_awkward_scenes_and_declines_a_strided_array(tmp_path):
     write(tmp_path / "app.py", SMALL_SCENE, AWKWARD_SCENES)
     done = capture(tmp_path, "--swap", "mjwarp:warp_newton", "--", "app.py")
-    comment = " ".join((done.folder / "comment.md").read_text().replace("\\", "").split())
-    assert "in all 5 launches" in comment
-    assert "It does not support elliptic cones." in comment
-    assert "'qacc_out' is strided" in comment
-    assert "cannot tell" not in comment
+    assert "in all 5 launches" in done.text
+    assert "'qacc_out' is strided" in done.text
+    assert "cannot tell" not in done.text
 
 
 @pytest.fixture(scope="module")
-def problems(tmp_path_factory):
-    """The small scene's problem by its limit of iterations, with the original's results as the expected outputs."""
+def launches(tmp_path_factory):
+    """The inputs of the small scene's launches, by their limit of iterations."""
     folder = tmp_path_factory.mktemp("solver")
     write(folder / "app.py", SMALL_SCENE, "solve(m, d, iterations=100)\nsolve(m, d, iterations=1)")
     kernel, snapshots = read_launches(launches_file(capture(folder, "--", "app.py").folder, KERNEL))
     inputs = [saved_inputs(kernel, snapshot) for snapshot in snapshots]
-    return {each["opt_iterations"]: checked_problem(family, each) for each in inputs}
+    return {each["opt_iterations"]: each for each in inputs}
+
+
+@pytest.fixture(scope="module")
+def problems(launches):
+    return {iterations: checked_problem(family, inputs) for iterations, inputs in launches.items()}
+
+
+def with_constants(inputs, **constants):
+    launch = inputs["replaced_launches"][KERNEL]
+    changed = {KERNEL: replace(launch, constants=launch.constants | constants)}
+    return unchecked_problem(family, inputs | {"replaced_launches": changed})
+
+
+def test_it_declines_elliptic_cones(launches):
+    with pytest.raises(Unsupported, match="elliptic cones"):
+        load(family, "warp_newton", "ptx", problem=with_constants(launches[1], ELLIPTIC=True))
+
+
+@pytest.mark.parametrize("wanted", [0, 512, 1024, 512 + 1024])
+def test_it_prints_the_warnings_that_are_wanted_for_each_world_that_reaches_a_limit(launches, wanted):
+    loaded, _ = load(family, "warp_newton", "ptx", problem=with_constants(launches[1], warn_overflow=wanted))
+    loaded.reset(0, inputs=True)
+    loaded.run()
+    flags = loaded.result(loaded.program.outputs["overflow_out"])
+    for flag, advice in [(512, "increase iterations beyond 1\n"), (1024, "increase ls_iterations beyond 2\n")]:
+        assert (flags & flag).any()
+        assert "".join(loaded.report.printed).count(advice) == np.count_nonzero(flags & flag & wanted)
 
 
 @pytest.mark.parametrize("iterations", [1, 100])
@@ -93,13 +115,6 @@ def test_it_passes_allowances_that_are_tight_whether_or_not_the_worlds_converge(
     assert np.median(qacc.allowance.max(axis=1) / np.abs(qacc.expected.array).max(axis=1)) < 1e-3
     assert np.mean(expected["solver_niter_out"].allowance == 0) > 0.9
     assert np.mean(expected["overflow_out"].allowance == 0) > 0.7
-
-
-def test_it_warns_of_each_world_that_reaches_a_limit(problems, capfd):
-    flags = outputs(family, "warp_newton", "ptx", problem=problems[1])["overflow_out"]
-    printed = "".join(capfd.readouterr())
-    assert printed.count("please increase iterations beyond 1\n") == np.count_nonzero(flags & 512) > 0
-    assert printed.count("please increase ls_iterations beyond 2\n") == np.count_nonzero(flags & 1024) > 0
 
 
 # Each has the limit of iterations, the file, some of its text, and what that becomes.

@@ -6,7 +6,8 @@ has converged. An output that is v' qacc may then be off by the radius times sqr
 
 In a few worlds, the replays disagree on a row's state or on when to stop. A correct solver may then take either path,
 and stop anywhere within the stopping rule's distance from the minimum. So the radius grows by that distance, and the
-count of iterations and the overflow flags have no expected values.
+count of iterations and the overflow flags have no expected values. Nor have the flags where rounding can make a line
+search run to its limit.
 """
 
 from collections.abc import Mapping
@@ -90,7 +91,8 @@ def _allowances_of(
     radius = np.where(problems.is_solved, 0, radius + 2 * to_minimum * ~is_path_sure)[:, None]
 
     reach = residual_error + radius * np.sqrt(dot(problems.J @ H_inverse, problems.J))
-    lowest, highest = residual - reach, residual + reach
+    lowest = residual - reach
+    highest = residual + reach
     force_range = problems.rows.force(lowest) - problems.rows.force(highest)
     allowances = {
         "qacc_out": (RELATIVE_ERROR * travel + radius * np.sqrt(compliance)) * ~problems.is_solved[:, None],

@@ -50,7 +50,8 @@ class Lines(Batched):
         """Return a point on each line."""
         change = step[:, None] * self.rate
         residual = self.residual + change
-        before, after = self.rows.clamped(self.residual), self.rows.clamped(residual)
+        before = self.rows.clamped(self.residual)
+        after = self.rows.clamped(residual)
         rows_cost = dot(self.rows.D, after * change + (after - before) * (self.residual - (after + before) / 2))
         return Points(
             step,
@@ -99,7 +100,8 @@ def line_search(lines: Lines, max_iterations: int) -> Searches:
     is_accepted = best.move_to(trial, ~is_at_minimum & (np.abs(trial.slope) < max_slope) & (trial.cost < 0))
 
     searching = np.flatnonzero(~is_at_minimum & ~is_accepted)
-    low, high = start[searching], trial[searching]
+    low = start[searching]
+    high = trial[searching]
     trial_is_low = high.slope < low.slope
     low.move_to(trial[searching], trial_is_low)
     high.move_to(start[searching], trial_is_low)
@@ -111,7 +113,9 @@ def line_search(lines: Lines, max_iterations: int) -> Searches:
         goes_on = _narrow_bracket(lines[searching], max_slope[searching], low, high, found)
         best[searching] = found
         iterations[searching] += 1
-        searching, low, high = searching[goes_on], low[goes_on], high[goes_on]
+        searching = searching[goes_on]
+        low = low[goes_on]
+        high = high[goes_on]
 
     # A search with iterations to spare fails only if the error hides every acceptable point.
     # One without must hit such a point at once, though its Newton step is rounded like the whole step of 1.
@@ -126,7 +130,8 @@ def line_search(lines: Lines, max_iterations: int) -> Searches:
 
 def _narrow_bracket(lines: Lines, max_slope: np.ndarray, low: Points, high: Points, best: Points) -> np.ndarray:
     """Make one iteration, which updates `low`, `high` and `best`. Return which searches go on."""
-    from_low, from_high = lines.at(low.newton_step()), lines.at(high.newton_step())
+    from_low = lines.at(low.newton_step())
+    from_high = lines.at(high.newton_step())
     middle = lines.at((low.step + high.step) / 2)
     has_moved = low.narrow_to(from_low) | low.narrow_to(middle) | low.narrow_to(from_high)
     has_moved |= high.move_to(from_high, (high.slope < 0) & (from_high.slope > 0))

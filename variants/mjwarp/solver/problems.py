@@ -139,7 +139,8 @@ def _dense_jacobian(inputs: Mapping[str, Any], is_sparse: bool, worlds: np.ndarr
         return J
     lengths = inputs["efc_J_rownnz_in"][worlds[world], row]
     owner, entry = np.nonzero(np.arange(inputs["nv"]) < lengths[:, None])
-    world, row = world[owner], row[owner]
+    world = world[owner]
+    row = row[owner]
     address = worlds[world], 0, inputs["efc_J_rowadr_in"][worlds[world], row] + entry
     J[world, row, inputs["efc_J_colind_in"][address]] = inputs["efc_J_in"][address]
     return J

@@ -66,7 +66,8 @@ def replay(problems: Problems, max_iterations: int, max_ls_iterations: int) -> R
     problems = problems[worlds]
     final = _first_state(problems, numbers, errors)
     running = np.flatnonzero(~problems.is_solved)
-    problems, state = problems[running], final[running]
+    problems = problems[running]
+    state = final[running]
     _find_direction(problems, state, errors)
     for _ in range(max_iterations):
         if not running.size:
@@ -74,7 +75,9 @@ def replay(problems: Problems, max_iterations: int, max_ls_iterations: int) -> R
         _iterate(problems, state, errors, max_ls_iterations)
         final[running] = state
         goes_on = ~state.has_converged
-        running, problems, state = running[goes_on], problems[goes_on], state[goes_on]
+        running = running[goes_on]
+        problems = problems[goes_on]
+        state = state[goes_on]
     return final[np.arange(len(worlds)).reshape(1 + 2 * _PAIRS, -1)]
 
 
@@ -129,7 +132,8 @@ def _iterate(problems: Problems, state: Replays, errors: _Errors, max_ls_iterati
         max_slope=problems.threshold * problems.ls_tolerance * np.linalg.norm(state.search, axis=1),
     )
     found = line_search(lines, max_ls_iterations)
-    step, improvement = found.point.step[:, None], -found.point.cost
+    step = found.point.step[:, None]
+    improvement = -found.point.cost
     state.is_cut_short |= found.is_cut_short & (found.doubt == 0)
     state.has_doubt |= found.doubt != 0
     state.last_cost_error = found.doubt * np.abs(found.point.step)
