@@ -25,7 +25,8 @@ def _patch_table(triangle: Triangle) -> tuple[np.ndarray, int]:
     patches to an even length. Lanes 2n and 2n + 1 then load the same `row_quad`, which the GPU serves as one load.
     """
     quads_per_row = triangle.pitch // 4
-    plain, paired = [], []
+    plain = []
+    paired = []
     for row_quad in range(quads_per_row):
         row_starts = triangle.row_offsets[4 * row_quad : 4 * row_quad + 4] // 4
         row = [_patch(row_quad, column, *(row_starts + column)) for column in range(row_quad, quads_per_row)]
