@@ -54,6 +54,7 @@ def call_function(name: str, cases: Sequence[FunctionCase], arguments: Mapping[s
 def _run_matching_case(
     cases: Sequence[FunctionCase], given: Mapping[str, Any], interfaces: Mapping[str, Any], stream: int
 ) -> None:
+    """Narrow the cases by the arguments, the GPU and the memory, and queue the first that is left."""
     cases = narrow_cases(cases, lambda case: _arrays_difference(case, interfaces))
     cases = narrow_cases(cases, lambda case: _scalars_difference(case, given))
     for key, value in cases[0].scalars.items():

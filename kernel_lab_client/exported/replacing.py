@@ -304,10 +304,11 @@ class _NativeLibrary:
                 )
 
         def owner_of(buffer: str) -> Any:
-            for guard, launch in zip(case.launches, launches, strict=True):
-                for array in (array for array in guard.arrays if array.buffer == buffer):
-                    return launch.owner_of(array_at(launch.arguments, array.at)[0] or 0)
-            return None
+            pairs = zip(case.launches, launches, strict=True)
+            launch, array = next(
+                (launch, each) for guard, launch in pairs for each in guard.arrays if each.buffer == buffer
+            )
+            return launch.owner_of(array_at(launch.arguments, array.at)[0] or 0)
 
         return self._constants.difference(case.buffers, addresses, owner_of, gpu, stream)
 

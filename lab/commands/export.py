@@ -57,4 +57,5 @@ def export(
     if names := dict.fromkeys(case.name for case in contents.replacements):
         progress.remark(f"`with {out.stem}.replacing():` replaces {', '.join(names)}.")
     for function in contents.functions:
-        progress.remark(f"{out.stem}.{function.name} takes {', '.join(function.parameters)} and stream, by name.")
+        arrays = dict.fromkeys(name for case in function.cases for name in case.arrays)
+        progress.remark(f"{out.stem}.{function.name} takes {', '.join(arrays)} by name. Its docstring describes them.")

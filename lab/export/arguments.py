@@ -30,10 +30,20 @@ class _LayoutRecorder(Arguments):
     def __init__(self, problem: Problem, plan: Plan) -> None:
         super().__init__(problem, plan)
         self._moved: list[tuple[Storage, Storage]] = []  # Each storage that has its batch axis moved, with the new one.
+        self._converted: dict[str, Argument] = {}
         self._delivered: dict[str, tuple[Buffer, str]] = {}
 
     def layout(self, note: str, convert: Callable[..., np.ndarray], *inputs: Buffer) -> Buffer:
-        raise Unsupported(f"Its inputs are converted on the host ({note}). Convert them in a step, or in `make`.")
+        """Make the converted array an argument. Its name is a new one, so that no caller passes the original."""
+        converted = super().layout(note, convert, *inputs)
+        name = f"{inputs[0].storage.name}_converted"
+        while name in self._converted or name in self._values:
+            name += "_"
+        code = getattr(getattr(convert, "func", convert), "__code__", None)  # `func` is that of a `partial`.
+        function = f"the function at {Path(code.co_filename).name}:{code.co_firstlineno}" if code else "the variant"
+        sources = ", ".join(buffer.storage.name for buffer in inputs)
+        self._converted[name] = Argument(converted.storage, f"It is what {function} makes of {sources}: {note}.")
+        return converted
 
     def batch_last(self, buffer: Buffer) -> Buffer:
         view = super().batch_last(buffer)
@@ -49,14 +59,14 @@ class _LayoutRecorder(Arguments):
 def arguments_of(
     variant: Variant, problem: Problem, program: Program, platform: Platform, block_dim: int | None
 ) -> dict[str, Argument]:
-    """Return the inputs and outputs that a program needs, by name. Raise `Unsupported` if a layout cannot be stated."""
+    """Return the arrays that a program needs, by name. Raise `Unsupported` if a caller could not supply them."""
     a = _LayoutRecorder(problem, Plan(platform, block_dim, Path(inspect.getfile(variant.function))))
-    originals = {name: a._values[name].storage for name in {**problem.inputs, **problem.outputs}}
+    originals = {name: Argument(a._values[name].storage) for name in {**problem.inputs, **problem.outputs}}
     variant.function(a, **variant.setting)
 
     arguments = {}
-    for name, original in originals.items():
-        layouts = {original: ""}
+    for name, original in (originals | a._converted).items():
+        layouts = {original.storage: original.layout}
         for old, new in a._moved:
             if old in layouts:
                 layouts[new] = f"{layouts[old]} Its first axis is moved to the end.".strip()

@@ -31,7 +31,8 @@ from lab.runner.tasks import CaseSpec, Task
 _HOW_TO_CALL = (
     "The arrays are on the GPU, contiguous and aligned as a new allocation is. An output must overlap no other. "
     "`stream` is a handle or has `__cuda_stream__`. The default is the stream that the arrays name, or else CUDA's "
-    "default stream. The call returns at once, and can be captured in a graph."
+    "default stream. The call returns at once, and can be captured in a graph. "
+    "Any input that is not listed here is built in, with the value that was checked."
 )
 
 
@@ -192,7 +193,7 @@ def _build_case(task: Task) -> _BuiltCase | str:
 
     scalars = {name: plain for name, value in problem.scalars.items() if (plain := _plain_scalar(value)) is not None}
     names: dict[str, str] = {}
-    for name in {**problem.inputs, **problem.outputs, **scalars}:
+    for name in {**problem.inputs, **problem.outputs, **arguments, **scalars}:
         names[name] = parameter_name(name, names.values())
     arrays = {names[name]: _parameter(argument) for name, argument in arguments.items()}
     case = FunctionCase(
@@ -202,11 +203,9 @@ def _build_case(task: Task) -> _BuiltCase | str:
     )
     descriptions = [f"{names[name]}: {' '.join(_describe_argument(each))}" for name, each in arguments.items()]
     descriptions += [f"{name} is {value}, and may be left out." for name, value in case.scalars.items()]
-    descriptions += [
-        f"{names[name]} is not {'computed' if name in problem.outputs else 'used'}, and may be left out."
-        for name in names
-        if name not in arguments and name not in scalars
-    ]
+    for group, outcome in ((problem.inputs, "used"), (problem.outputs, "computed")):
+        if unused := [names[name] for name in group if name not in arguments]:
+            descriptions.append(f"Not {outcome}, and so optional: {', '.join(unused)}.")
     return _BuiltCase(case, program.key, list(names.values()), descriptions)
 
 
@@ -216,9 +215,7 @@ def _plain_scalar(value: Any) -> Any:
         items = tuple(map(_plain_scalar, value))
         return None if None in items else items
     value = value.item() if isinstance(value, np.generic) else value
-    if isinstance(value, bool):
-        return value
-    return int(value) if isinstance(value, int) else float(value) if isinstance(value, float) else None
+    return next((kind(value) for kind in (bool, int, float) if isinstance(value, kind)), None)
 
 
 def _parameter(argument: Argument) -> ArrayParameter:

@@ -121,6 +121,7 @@ def is_exported_module(path: Path) -> bool:
 
 
 def _head(contents: Contents, lab_version: str) -> Iterator[Note]:
+    """Yield the paragraphs of the module's docstring."""
     needs = "Python 3.10, Warp and" if contents.replacements else "Python 3.10 and"
     yield Note(
         f"GPU kernels that kernel-lab {lab_version} has verified and exported. To change them, export them again."
@@ -139,6 +140,7 @@ def _cases_name(function: ExportedFunction) -> str:
 
 
 def _function_source(function: ExportedFunction) -> str:
+    """Return a definition with a keyword parameter for each input and output."""
     parameters = [f"{name}=None," for name in (*function.parameters, "stream")]
     arguments = [f'"{name}": {name},' for name in function.parameters]
     lines = [
@@ -225,9 +227,11 @@ def _literal(value: Any, blobs: dict[Blob, str], indent: str) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return f'float("{value}")'
     if isinstance(value, tuple):
-        opening, closing, items = "(", ")", [_literal(item, blobs, inner) for item in value]
+        opening, closing = "(", ")"
+        items = [_literal(item, blobs, inner) for item in value]
     elif isinstance(value, dict):
-        opening, closing, items = "{", "}", [f"{key!r}: {_literal(item, blobs, inner)}" for key, item in value.items()]
+        opening, closing = "{", "}"
+        items = [f"{key!r}: {_literal(item, blobs, inner)}" for key, item in value.items()]
     elif dataclasses.is_dataclass(value):
         opening, closing = f"{type(value).__name__}(", ")"
         items = [f"{name}={_literal(item, blobs, inner)}" for name, item in _fields_to_write(value)]

@@ -45,6 +45,7 @@ def plan_of(
         return name
 
     def steps_of(number: int, op: KernelOp | FillOp | CopyOp) -> Iterator[LaunchStep | FillStep | CopyStep]:
+        """Yield the steps for an op, which for a launch include the copies of its symbols."""
         match op:
             case CopyOp(nbytes=0) | FillOp(nbytes=0):
                 pass

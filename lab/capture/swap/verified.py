@@ -89,26 +89,14 @@ class VerifiedLaunches:
             raise Unsupported(f"Its launches have over {_MAX_CASES} different sizes and arguments.")
 
         frozen = freeze(passed.program, passed.problem.inputs)
-        earlier = {scalar for case in similar for scalar in _scalars(case.launches)}
-        varying = [
-            scalar
-            for scalar in _scalars(launches)
-            if any(each.name == scalar.name and each != scalar for each in earlier)
-        ]
+        varying = _varying_scalars(launches, similar)
         slots = {
             scalar.name: found
             for scalar in varying
             if (found := slots_of(scalar, passed.variant, passed.problem, passed.program, passed.platform))
         }
         case = VerifiedCase(tuple(_with_varying(launch, slots) for launch in launches), buffers, frozen, slots)
-        others = []
-        for other in similar:
-            if _covers(case, other.launches):
-                case.passes += other.passes
-                case.passes_with_writes += other.passes_with_writes
-                case.profiled_passes += other.profiled_passes
-            else:
-                others.append(other)
+        others = _absorb_covered(case, similar)
         if len(others) >= _MAX_CASES_BY_SCALARS:
             names = ", ".join(f"'{scalar.name}'" for scalar in varying if scalar.name not in slots)
             raise Unsupported(f"It has over {_MAX_CASES_BY_SCALARS} different values of {names}.")
@@ -177,6 +165,25 @@ def _covers(case: VerifiedCase, launches: Sequence[LaunchGuard]) -> bool:
     """Return whether a case accepts every value that the scalars of some similar launches may have."""
     pairs = zip(_scalars(case.launches), _scalars(launches), strict=True)
     return all(own.may_vary or own == other for own, other in pairs)
+
+
+def _varying_scalars(launches: Sequence[LaunchGuard], similar: Sequence[VerifiedCase]) -> list[ScalarGuard]:
+    """Return the scalars of some launches that have had another value in a similar case."""
+    columns = zip(_scalars(launches), *(_scalars(case.launches) for case in similar), strict=True)
+    return [scalar for scalar, *earlier in columns if any(each != scalar for each in earlier)]
+
+
+def _absorb_covered(case: VerifiedCase, similar: Sequence[VerifiedCase]) -> list[VerifiedCase]:
+    """Add to a new case the counts of the similar ones that it covers, and return the others."""
+    others = []
+    for other in similar:
+        if _covers(case, other.launches):
+            case.passes += other.passes
+            case.passes_with_writes += other.passes_with_writes
+            case.profiled_passes += other.profiled_passes
+        else:
+            others.append(other)
+    return others
 
 
 def _with_varying(launch: LaunchGuard, names: Collection[str]) -> LaunchGuard:

@@ -54,7 +54,10 @@ def looping(a):
 
 @family.variant
 def converted(a):
-    a.layout("doubled", lambda points: 2 * points, a.points)
+    a.points = a.layout("with a fourth column", lambda points: np.pad(points, ((0, 0), (0, 1))), a.points)
+    padded = a.scratch("padded", 10, np.float64)[:8]
+    a.deliver("lambda", padded, "with two spare elements")
+    setattr(a, "lambda", padded)
     return plan(a)
 
 @family.variant
@@ -66,6 +69,7 @@ USER = """
 import json
 import numpy as np
 import warp as wp
+import fast_converted
 import fast_kernels as fast
 
 def refusal(function, **arguments):
@@ -99,6 +103,11 @@ for alpha in (2.0, 3.0):
     fast.sum_(**good, alpha=alpha)
     seen[f"alpha {alpha}"] = bool(np.allclose(good["lambda_"].numpy(), alpha * (points[::-1] @ [1, 2, 3] + 5) + 0.1))
 
+padded = wp.empty(10, dtype=wp.float64)
+converted = wp.array(np.pad(points, ((0, 0), (0, 1))).T.copy(), dtype=float)
+fast_converted.sum_(points_converted=converted, order=order, lambda_=padded)
+seen["converted"] = bool(np.allclose(padded.numpy()[:8], 2 * (points[::-1] @ [1, 2, 3] + 5) + 0.1))
+
 x = wp.ones(100)
 seen["refusals"] = {
     "shape of 'x' is (7,)": refusal(fast.total, x=wp.ones(7), total=total),
@@ -108,6 +117,7 @@ seen["refusals"] = {
     "overlaps": refusal(fast.total, x=x, total=x[4:5]),
     "'total' is missing": refusal(fast.total, x=x),
     "on the GPU": refusal(fast.total, x=np.ones(100, np.float32), total=total),
+    "'points_converted' is missing": refusal(fast_converted.sum_, **good | {"lambda_": padded}),
     "'alpha' is missing": refusal(fast.sum_, **good),
     "'alpha' is 4.0": refusal(fast.sum_, **good, alpha=4.0),
     "'order' has other contents": refusal(fast.sum_, **good | {"order": wp.zeros(8, dtype=int)}, alpha=2.0),
@@ -131,6 +141,7 @@ def used(folder):
     lab(folder, "export", "total.py:atomic", "--set=n=100,300", "--out=fast_total.py")
     lab(folder, "export", "scale.py:strided", "--tuned=tuned", "--arch=90", "--arch=120", "--out=fast_scale.py")
     lab(folder, "export", 'blend.py:odd """ \\ name', "--set=alpha=2,3", "--out=fast_sum.py")
+    lab(folder, "export", "blend.py:converted", "--out=fast_converted.py")
     write(folder / "fast_kernels.py", "from fast_total import *\nfrom fast_scale import *\nfrom fast_sum import *")
     return run_user(folder, USER)
 
@@ -156,9 +167,15 @@ def test_a_function_has_the_tuned_setting(used, folder):
 def test_symbols_tables_loops_patterns_and_layouts_are_exported(used, folder):
     assert used.printed["alpha 2.0"] and used.printed["alpha 3.0"]
     text = docstring_of(folder / "fast_sum.py")
-    for words in ('\'odd """ \\ name\'', "of shape (3, 8). Its first axis is moved", "spare is not used"):
+    for words in ('\'odd """ \\ name\'', "of shape (3, 8). Its first axis is moved", "optional: spare"):
         assert words in text
     assert "import warp" not in (folder / "fast_sum.py").read_text()
+
+
+def test_converted_inputs_and_delivered_outputs_are_arguments_in_their_own_layouts(used, folder):
+    text = docstring_of(folder / "fast_converted.py")
+    assert used.printed["converted"]
+    assert "makes of points: with a fourth column" in text and "from byte 0: with two spare elements" in text
 
 
 def test_other_arguments_are_refused(used):
@@ -171,7 +188,6 @@ def test_other_arguments_are_refused(used):
         (["blend.py:wrong"], 1, "is wrong on"),
         (["blend.py:calling"], 1, "calls Python"),
         (["blend.py:looping"], 2, "`Repeat` with a flag"),
-        (["blend.py:converted"], 2, "converted on the host (doubled)"),
         (["total.py:atomic", "--set=n=100", "--set=block_dim=32,64"], 2, "has another plan"),
     ],
 )
