@@ -6,16 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lab import Unsupported
+from lab import Family, Unsupported
 from lab.capture.snapshot_policy import launches_file
 from lab.capture.snapshots import saved_inputs
 from lab.capture.swap.problem import checked_problem, unchecked_problem
 from lab.formats.launches import read_launches
+from lab.model.problem import problem_from
 from tests.lab.capture.programs import capture
 from tests.support import checked, load, write
 from variants.mjwarp.solver import family
 from variants.mjwarp.solver.allowances import KERNEL
 from variants.mjwarp.solver.newton import warp_newton
+from variants.mjwarp.solver.problems import problems_of
+from variants.mjwarp.solver.replay import replay
 
 pytest.importorskip("mujoco_warp")
 
@@ -115,6 +118,53 @@ def test_it_passes_allowances_that_are_tight_whether_or_not_the_worlds_converge(
     assert np.median(qacc.allowance.max(axis=1) / np.abs(qacc.expected.array).max(axis=1)) < 1e-3
     assert np.mean(expected["solver_niter_out"].allowance == 0) > 0.9
     assert np.mean(expected["overflow_out"].allowance == 0) > 0.7
+
+
+def random_inputs(template, dofs, worlds=3, rows=70):
+    """Return the inputs of a launch on random dense problems with 1, 35 and 70 rows. The rest is the template's."""
+    rng = np.random.default_rng(dofs)
+    roots = rng.normal(size=(worlds, dofs, dofs))
+    row, column = np.indices((dofs, dofs)).reshape(2, -1)
+    address = np.maximum(row, column) * (np.maximum(row, column) + 1) // 2 + np.minimum(row, column)
+    by_dof = ["qacc_warmstart_in", "qfrc_smooth_in", "qacc_smooth_in", "qacc_out", "qfrc_constraint_out", "efc_Ma_out"]
+    by_row = ["efc_D_in", "efc_aref_in", "efc_frictionloss_in", "efc_force_out"]
+    floats = {name: rng.normal(size=(worlds, dofs)) for name in by_dof}
+    floats |= {name: rng.random((worlds, rows)) for name in by_row}
+    floats["M_in"] = (roots @ roots.transpose(0, 2, 1) + np.eye(dofs))[:, *np.tril_indices(dofs)]
+    floats["efc_J_in"] = np.pad(rng.normal(size=(worlds, rows, dofs)), [(0, 0), (0, 0), (0, -dofs % 4)])
+    integers = {
+        "ne_in": [0, 2, 1],
+        "nf_in": [1, 3, 40],
+        "nefc_in": [1, 35, rows],
+        "M_mulm_rowadr": dofs * np.arange(dofs + 1),
+    }
+    integers |= {
+        "solver_niter_out": [0] * worlds,
+        "overflow_out": [0] * worlds,
+        "efc_state_out": np.zeros((worlds, rows)),
+    }
+    return {
+        **template,
+        **{name: np.array(values, np.float32) for name, values in floats.items()},
+        **{name: np.array(values, np.int32) for name, values in integers.items()},
+        "M_mulm_entry": (address << 32 | column).astype(np.uint64),
+        "nv": dofs,
+        "njmax_in": rows,
+        "replaced_launches": {KERNEL: replace(template["replaced_launches"][KERNEL], dim=(worlds, 32))},
+    }
+
+
+@pytest.mark.parametrize("dofs", [1, 32, 33, 41])
+def test_it_agrees_with_float64_at_the_sizes_where_its_layout_changes(launches, dofs):
+    inputs = random_inputs(launches[100], dofs)
+    constants = inputs["replaced_launches"][KERNEL].constants
+    exact = replay(problems_of(inputs, constants, np.arange(3)), 100, constants["LS_ITERATIONS"])[0]
+    others = ["qfrc_constraint_out", "efc_force_out", "efc_state_out", "overflow_out"]
+    expected = {"qacc_out": exact.qacc, "efc_Ma_out": exact.Ma, "solver_niter_out": exact.iterations.astype(np.int32)}
+    allowances = {"qacc_out": 1e-4, "efc_Ma_out": 1e-3, "solver_niter_out": 0} | dict.fromkeys(others, np.inf)
+    expected |= {name: inputs[name] for name in others}
+    reference = Family("float64", reference=lambda: expected, allowance=lambda: allowances)
+    assert checked(family, "warp_newton", "ptx", problem=problem_from(reference, inputs)).mismatch == ""
 
 
 # Each has the limit of iterations, the file, some of its text, and what that becomes.
