@@ -32,6 +32,10 @@ class Toned(str):
         cell.tone = tone
         return cell
 
+    def __reduce__(self) -> tuple[type["Toned"], tuple[str, Tone]]:
+        """Let it be pickled, since workers draw the sections of a long report."""
+        return Toned, (str(self), self.tone)
+
 
 @dataclass
 class Heading:

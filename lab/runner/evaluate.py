@@ -37,7 +37,7 @@ from lab.runner.case_rows import add_times, row_before_running
 from lab.runner.memory_shares import shares_to_check
 from lab.runner.source_lines import source_around, source_of_findings
 from lab.runner.tasks import BASELINE, Postponed, Rows, Task
-from lab.support import cache
+from lab.support import cache, garbage
 from lab.support.cache import cached, digest, write_atomically
 from lab.support.code_version import code_version
 from lab.support.deadline import Deadline
@@ -101,6 +101,8 @@ def evaluate(task: Task, deadline: Deadline) -> Iterator[Rows | Postponed]:
                 return
             for index in list(evaluation.active):
                 yield from evaluation.run_phase(evaluation.check, index)
+                if task.memory_shares > 1:  # The next case needs the memory that this one has left in the heap.
+                    garbage.release_memory()
             while evaluation.active and evaluation.takes_times:  # If a case drops out, the rest are timed again.
                 yield from evaluation.run_phase(evaluation.time_all)
         if evaluation.active:  # Cases are left only if a profiler is waiting for them.

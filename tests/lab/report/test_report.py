@@ -253,7 +253,8 @@ def test_counts_show_the_speedup_at_another_size_but_not_of_another_model():
 def test_workers_draw_the_same_report_as_one_process(tmp_path, monkeypatch):
     results = results_of(sweep({1: (10, 4)}))
     first = results.experiments.popitem()[1]
-    results.experiments = {name: msgspec.structs.replace(first, name=name) for name in ("one", "two")}
+    goals = [Goal("new", "cpu", 0.5, against=["old"])]  # Their table has coloured cells.
+    results.experiments = {name: msgspec.structs.replace(first, name=name, goals=goals) for name in ("one", "two")}
     results.cases = [
         msgspec.structs.replace(case, experiment=name) for name in ("one", "two") for case in results.cases
     ]
