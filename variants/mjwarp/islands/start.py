@@ -76,7 +76,8 @@ def island_start(a: Arguments) -> list[Step]:
     is_elliptic = not a.replaced_launches["init_rows"].constants["EVALUATE"]
     if a.replaced_launches.keys() != _SOURCE_HASHES.keys() - (set() if is_elliptic else {"rows"}):
         raise Unsupported("The launches are not those with which MuJoCo Warp starts its island solver.")
-    init, seed, sparse, dense = a.init_rows, a.pool_seed, a.JTDACJ_sparse, a.dense_rows_h
+    init = a.init_rows
+    seed = a.pool_seed
     worlds, nv = init["dof2row_in"].shape
     if nv > _SPARSE_THREADS:
         raise Unsupported(f"It takes up to {_SPARSE_THREADS} dofs, and this model has {nv}.")
@@ -98,7 +99,7 @@ def island_start(a: Arguments) -> list[Step]:
         "PADDED_NJMAX": init["efc_D_in"].shape[1],
         "NONZEROS": init["efc_J_in"].shape[2],
         "ENTRIES": seed["M_in"].shape[1],
-        "TILES": dense["H_out"].shape[1] // _TILE,
+        "TILES": seed["H_out"].shape[1] // _TILE,
     }
     groups = _struct(seed, "group_dense_in island_nv_in ntile_in tilebase_in vbase_in")
     rows = _struct(
@@ -108,11 +109,11 @@ def island_start(a: Arguments) -> list[Step]:
     )
     cones = _struct(init, "opt_impratio_invsqrt contact_friction_in contact_dim_in contact_efc_address_in")
     sparse_j = _struct(
-        sparse,
+        a.JTDACJ_sparse,
         "efc_J_rownnz_in efc_J_rowadr_in efc_J_colind_in efc_J_in "
         "efc_jtdaj_nblock_in efc_jtdaj_adr_in efc_jtdaj_nrow_in",
     )
-    shared = [groups, rows, cones, init["iqacc_in"], seed["M_in"], dense["H_out"]]
+    shared = [groups, rows, cones, init["iqacc_in"], seed["M_in"], seed["H_out"]]
     sparse_args = [sparse_j, init["nefc_in"], init["efc_island_in"], init["dof2row_in"]]
     sparse_args += [seed["M_hinit_i"], seed["M_colind"]]
     dense_args = [worlds, seed["row2dof_in"], init["efc_J_in"]]
