@@ -25,6 +25,8 @@ class Parameter:
 Struct = tuple[Buffer | Parameter | None, ...]
 """A kernel's argument that is a struct of pointers and parameters. Those of a nested struct are listed in line."""
 
+_Argument = Buffer | Parameter | Struct | None
+
 
 def require_rows(shape: tuple[int, ...], *arrays: Buffer) -> None:
     """Decline unless each array has `shape[0]` worlds of `shape[1]` elements, since kernels compile that length in."""
@@ -37,7 +39,7 @@ def launch_world_blocks(
     a: Arguments,
     python_file: str,
     name: str,
-    args: Sequence[Buffer | Parameter | Struct | int | None],
+    args: Sequence[_Argument],
     *,
     worlds: int,
     threads_per_world: int,
@@ -47,6 +49,7 @@ def launch_world_blocks(
     """Return the launch of a kernel from the `.cu` file that is named like `python_file`.
 
     The kernel takes the number of worlds, and then `args`. A world gets `threads_per_world` if a block has that many.
+    `shared_bytes_per_world` is the size of one row of each of the kernel's `Staged` arrays, added up.
     """
     require_cuda(a)
     if shared_bytes_per_world > _MAX_SHARED_BYTES:
@@ -54,9 +57,7 @@ def launch_world_blocks(
     most_worlds = min(_MAX_THREADS // threads_per_world, _PREFERRED_SHARED_BYTES // max(shared_bytes_per_world, 1))
     block_worlds = next((count for count in _WORLDS_PER_BLOCK if count <= most_worlds), 1)
     threads = min(round_up(block_worlds * threads_per_world, 32), _MAX_THREADS)
-    members = [member for each in args for member in (each if isinstance(each, tuple) else [each])]
-    parameters = [each.values for each in members if isinstance(each, Parameter) and each.values is not None]
-    is_batched = any(len(values) > 1 for values in parameters)
+    is_batched = any(map(_is_batched, args))
     kernel = specialized_kernel(
         python_file, name, THREADS=threads, WORLDS=block_worlds, BATCHED=int(is_batched), **macros
     )
@@ -64,7 +65,14 @@ def launch_world_blocks(
     return Launch(kernel, ceil_div(worlds, block_worlds), packed, tiled=True, block_dim=threads)
 
 
-def _packed(argument: Buffer | Parameter | Struct | int | None) -> Any:
+def _is_batched(argument: _Argument) -> bool:
+    """Return whether an argument is, or holds, a parameter that differs between worlds."""
+    if isinstance(argument, tuple):
+        return any(map(_is_batched, argument))
+    return isinstance(argument, Parameter) and argument.values is not None and len(argument.values) > 1
+
+
+def _packed(argument: _Argument) -> Any:
     """Return an argument in the form that `Launch` takes."""
     if isinstance(argument, Parameter):
         argument = (argument,)

@@ -142,6 +142,7 @@ all_stages(m, d)
 m, d = load(chain(1), worlds=1)  # It has no geom, site or actuator.
 tree_stages(m, d)
 implicit_matrix(m, d)
+tree_stages(*load(chain(255), worlds=2))  # This is the largest tree, and a block holds one world of it.
 """
 
 UNSUPPORTED = """
@@ -184,11 +185,11 @@ def run(tmp_path_factory):
 def test_the_replacements_agree_on_awkward_models_and_states(run):
     assert not run.get("warning")
     assert replaced_launches(run) == {
-        "kinematics_lanes to cdof": 3,
-        "crb_subtree to M": 3,
-        "comvel_root to comvel_branch": 3,
-        "cacc_world to cfrc_world": 4,
-        "actuator_force": 2,
+        "kinematics_lanes to cdof": 4,
+        "crb_subtree to M": 4,
+        "comvel_root to comvel_branch": 4,
+        "cacc_world to cfrc_world": 5,
+        "actuator_force": 2 + 3,  # The launches that were declined are listed under the same name.
         "small_cholesky_factorize_solve_block": 2,
         "small_cholesky_factorize_solve_block.2": 2,
         "tile_cholesky_factorize_solve_block": 2,

@@ -10,6 +10,7 @@ from variants.rigid.trees import mass_entries
 from variants.rigid.world_blocks import launch_world_blocks, require_rows
 
 _SOURCE_HASHES = {"crb_subtree": "0f74e492"} | inertia.SOURCE_HASHES
+_INERTIA_FLOATS = 10
 
 
 @rounding.despite_overflow
@@ -49,8 +50,8 @@ def composite_mass(a: Arguments) -> list[Step]:
         "composite_mass",
         [matrix, m.cinert_in, m.crb_out],
         worlds=worlds,
-        threads_per_world=max(nv, 10),
-        shared_bytes_per_world=40 * nbody + SHARED_BYTES_PER_DOF * nv,
+        threads_per_world=max(nv, _INERTIA_FLOATS),
+        shared_bytes_per_world=4 * _INERTIA_FLOATS * nbody + SHARED_BYTES_PER_DOF * nv,
         BODY_PARENTS=chains.tree_macro(np.where(parents > 0, parents, -1), "bodies"),
         **macros,
     )

@@ -2,8 +2,8 @@
 // The factor stays in registers until it is complete, so no step waits for global memory.
 //
 // small_trees.py defines these macros:
-//   SIZE, TREES                        dofs per tree, and trees per world
-//   M_WIDTH, FACTOR_WIDTH, DOFS        the lengths of a world's M, of its factors, and of its x
+//   SIZE, TREES                  dofs per tree, and trees per world
+//   M_WIDTH, FACTOR_WIDTH, DOFS  the lengths of a world's M, of its factors, and of its x
 #include "../../rigid/world_blocks.h"
 
 struct Tree {
