@@ -25,7 +25,7 @@ class Parameter:
 Struct = tuple[Buffer | Parameter | None, ...]
 """A kernel's argument that is a struct of pointers and parameters. Those of a nested struct are listed in line."""
 
-_Argument = Buffer | Parameter | Struct | None
+KernelArgument = Buffer | Parameter | Struct | None
 
 
 def require_rows(shape: tuple[int, ...], *arrays: Buffer) -> None:
@@ -39,7 +39,7 @@ def launch_world_blocks(
     a: Arguments,
     python_file: str,
     name: str,
-    args: Sequence[_Argument],
+    args: Sequence[KernelArgument],
     *,
     worlds: int,
     threads_per_world: int,
@@ -65,14 +65,14 @@ def launch_world_blocks(
     return Launch(kernel, ceil_div(worlds, block_worlds), packed, tiled=True, block_dim=threads)
 
 
-def _is_batched(argument: _Argument) -> bool:
+def _is_batched(argument: KernelArgument) -> bool:
     """Return whether an argument is, or holds, a parameter that differs between worlds."""
     if isinstance(argument, tuple):
         return any(map(_is_batched, argument))
     return isinstance(argument, Parameter) and argument.values is not None and len(argument.values) > 1
 
 
-def _packed(argument: _Argument) -> Any:
+def _packed(argument: KernelArgument) -> Any:
     """Return an argument in the form that `Launch` takes."""
     if isinstance(argument, Parameter):
         argument = (argument,)

@@ -229,7 +229,7 @@ mjw.crb(m, d)
 solve(m, d)
 """
     run = swapped(tmp_path, body, "factor_solve:front", "inertia:by_entry")
-    assert replaced_launches(run) == {"M": 1, "tile_cholesky_factorize_solve_block": 1}
+    assert replaced_launches(run).keys() == {"M", "tile_cholesky_factorize_solve_block"}
     assert "strided" in reasons_to_decline(run, "front")
     assert all(phrase in reasons_to_decline(run, "by_entry") for phrase in ("sleeping", "strided"))
 

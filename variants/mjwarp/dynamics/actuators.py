@@ -11,7 +11,7 @@ import numpy as np
 from lab import Arguments, Family, Step, Unsupported
 from variants.mjwarp.dynamics import rounding
 from variants.rigid.replacing import decline_if_set, require_known_launch
-from variants.rigid.world_blocks import Parameter, launch_world_blocks, require_rows
+from variants.rigid.world_blocks import KernelArgument, Parameter, launch_world_blocks, require_rows
 
 _KERNEL = "actuator_force"
 _FIXED_GAIN = int(mujoco.mjtGain.mjGAIN_FIXED)
@@ -62,7 +62,7 @@ def affine_actuators(a: Arguments) -> list[Step]:
         a.actuator_biastype.host == _AFFINE_BIAS,
         a.actuator_trntype.host == int(mujoco.mjtTrn.mjTRN_TENDON),
     ]
-    args = [
+    args: list[KernelArgument] = [
         a.table("actuators", np.column_stack(columns), np.int16),
         Parameter(a.actuator_gainprm),
         Parameter(a.actuator_biasprm),

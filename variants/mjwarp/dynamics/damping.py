@@ -12,7 +12,7 @@ from lab import Arguments, Family, Step, Unsupported
 from variants.inertia.problem import dof_actuator_table
 from variants.mjwarp.dynamics import rounding
 from variants.rigid.replacing import decline_if_set, require_known_launch
-from variants.rigid.world_blocks import Parameter, launch_world_blocks, require_rows
+from variants.rigid.world_blocks import KernelArgument, Parameter, launch_world_blocks, require_rows
 
 _KERNEL = "qderiv_actuator_passive"
 _MAX_ENTRIES = 16384  # The kernel's loop over the entries is unrolled.
@@ -43,7 +43,7 @@ def damped_mass(a: Arguments) -> list[Step]:
     require_rows((worlds, nv), a.qvel_in)
     rows = a.M_hinit_i.host
     dof_actuators = dof_actuator_table(a, a)
-    args = [
+    args: list[KernelArgument] = [
         a.table("diagonal_dofs", np.where(rows == a.M_colind.host, rows, -1), np.int32),
         Parameter(a.opt_timestep),
         (dof_actuators, Parameter(a.actuator_gear)),
