@@ -20,8 +20,15 @@ from variants.mjwarp.solver.replay import RELATIVE_ERROR, Replays, replay
 
 KERNEL = "solve_megakernel_onchip"
 
-_OUTPUTS = ("qacc_out", "efc_Ma_out", "qfrc_constraint_out", "efc_force_out", "efc_state_out")
-_COUNTERS = ("solver_niter_out", "overflow_out")
+_OUTPUTS = (
+    "qacc_out",
+    "efc_Ma_out",
+    "qfrc_constraint_out",
+    "efc_force_out",
+    "efc_state_out",
+    "solver_niter_out",
+    "overflow_out",
+)
 # The original keeps the rows that do not fit its shared memory here. Nothing reads them after it.
 _SCRATCH = ("ctx_Jaref_out", "ctx_jv_out")
 _ITERATIONS_OVERFLOW = 1 << 9
@@ -36,7 +43,7 @@ _OVERFLOWING_COST = 1e30  # Beyond this, products in the line search may overflo
 def allowance(original_outputs: Mapping[str, np.ndarray], **inputs: Any) -> dict[str, np.ndarray]:
     """Return the absolute error that each element of the solver's outputs may have."""
     launch = inputs["replaced_launches"][KERNEL]
-    allowances = {name: np.zeros(original_outputs[name].shape, np.float32) for name in (*_OUTPUTS, *_COUNTERS)}
+    allowances = {name: np.zeros_like(original_outputs[name], np.float32) for name in _OUTPUTS}
     by_row_count = np.argsort(inputs["nefc_in"][: launch.dim[0]], kind="stable")
     for first in range(0, len(by_row_count), _WORLDS_AT_ONCE):
         worlds = by_row_count[first : first + _WORLDS_AT_ONCE]
@@ -46,7 +53,8 @@ def allowance(original_outputs: Mapping[str, np.ndarray], **inputs: Any) -> dict
             replays = replay(problems, inputs["opt_iterations"], launch.constants["LS_ITERATIONS"])
             found = _allowances_of(problems, replays, original, inputs["overflow_out"][worlds])
             for name, values in found.items():
-                allowances[name][(worlds, *map(slice, values.shape[1:]))] = values
+                columns = tuple(slice(length) for length in values.shape[1:])
+                allowances[name][worlds, *columns] = values
     for name in ("efc_force_out", "efc_state_out"):
         counts = np.minimum(inputs["nefc_in"], inputs["njmax_in"])
         allowances[name][np.arange(allowances[name].shape[1]) >= counts[:, None]] = 0
