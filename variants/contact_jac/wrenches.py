@@ -32,6 +32,8 @@ def wrenches(a: Arguments) -> list[Step]:
     """Launch one warp per world, or one per group of islands."""
     require_pyramidal_launch(a)
     require_cuda(a)
+    if a.target.arch < 80:
+        raise Unsupported("Its reductions across a warp need compute capability 8.0 or later.")
     worlds, rows, columns = a.efc_J_out.shape
     floats_per_world = rows * columns
     if has_island_layout(a):

@@ -62,6 +62,8 @@ def sparse_wrenches(a: Arguments) -> list[Step]:
     require_known_launch(a, {_KERNEL: "ad9f6e37"})
     decline_if_set(a, _KERNEL, "IS_ELLIPTIC", "elliptic cones")
     require_cuda(a)
+    if a.target.arch < 80:
+        raise Unsupported("Its reductions across a warp need compute capability 8.0 or later.")
     dofs = len(a.dof_parentid)
     if not 0 < dofs <= _MAX_DOFS:
         raise Unsupported(f"The model has {dofs:,} dofs, and must have from 1 to {_MAX_DOFS:,}.")
