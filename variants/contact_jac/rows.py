@@ -59,7 +59,7 @@ def island_rows(inputs: dict[str, Any]) -> ContactRows:
     return ContactRows(world, row, inputs["efc_id_in"][world, row], address, dofs)
 
 
-def _ranges(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ranges(lengths: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return every pair (i, n) with n < lengths[i], as two arrays."""
     return np.nonzero(np.arange(lengths.max(initial=0)) < lengths[:, None])
 
