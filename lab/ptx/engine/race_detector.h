@@ -18,7 +18,7 @@
 //
 // lab/ptx/hazards/races.py describes its findings.
 #pragma once
-#include "shadow_memory.h"
+#include "shadow_packing.h"
 #include "spin_locks.h"
 #include "wgmma_reads.h"
 
@@ -50,6 +50,7 @@ class RaceDetector : public Observer {
     WgmmaReads wgmma_reads{order};
     List<Shadow> buffer_shadows;  // By slot. They outlive a launch, so that the next need not allocate them.
     List<Shadow> shared_shadows;  // By `Block::id`.
+    ShadowPacker packer{buffer_shadows};
 
     // The access that is being checked.
     const Access* access;
@@ -68,6 +69,7 @@ class RaceDetector : public Observer {
         order.on_launch_start();
         overflow.clear();
         spin_locks.clear();
+        packer.on_launch_start();
         for (u32 slot = FIRST_BUFFER; slot < launch->region_count; slot++)
             buffer_shadows.at_or_grow(slot).restart(launch->regions[slot].size, order.clock);
     }
@@ -135,6 +137,7 @@ class RaceDetector : public Observer {
         shadow = next.space == SHARED ? &shared_shadows[warp.block->id] : &buffer_shadows[next.slot];
         // A region may have been added since the launch started.
         if (!shadow->size) shadow->restart(launch->regions[next.slot].size, shadow->start_time);
+        if (ShadowPacker::handles(*shadow)) packer.prepare_for(next);
         current = {.site = next.op->site, .in_flight = next.kind == ASYNC_COPY, .time = order.clock};
         const BlockSync& block = order.of(*warp.block);
         times = {shadow->start_time, block.resume_time, block.sync_time, order.of(warp).sync_time};

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -102,3 +103,32 @@ def has_race(steps):
 def test_a_race_is_found_if_and_only_if_there_is_one(steps, order):
     observed = observe(kernel(steps), np.zeros(2, np.uint32), blocks=BLOCKS, threads=THREADS, order=order)
     assert bool(hazards_of(observed)) == has_race(steps)
+
+
+LARGE_BLOCKS = 600  # Each has 64 KiB of the buffer. That is enough for the shadow of the first ones to be packed.
+SWEEP_THEN_RETURN = """
+extern "C" __global__ void k(int* data, const int* options) {
+    const int first_use = options[0], last_use = options[1], target = options[2];
+    int* own = data + 16384 * blockIdx.x + threadIdx.x;
+    if (first_use == 0) *own = threadIdx.x + 1;
+    if (first_use == 1 && *own == 77) own[8192] = 1;
+    if (first_use == 2) atomicAdd(own, 1);
+    if (blockIdx.x != gridDim.x - 1 || threadIdx.x != 0) return;
+    if (last_use == 0) data[target] = -1;
+    if (last_use == 1) ((char*)data)[4 * target + 1] = -1;
+}
+"""
+
+
+@pytest.mark.parametrize("first_use", range(3), ids=["write", "read", "atomic"])
+@pytest.mark.parametrize("last_use", range(2), ids=["word", "byte"])
+def test_a_race_is_found_in_the_packed_shadow_of_a_large_buffer(first_use, last_use):
+    def observed_with(thread, block=5):
+        data = np.zeros(16384 * LARGE_BLOCKS, np.int32)
+        options = np.array([first_use, last_use, 16384 * block + thread], np.int32)
+        return observe(SWEEP_THEN_RETURN, data, options, blocks=LARGE_BLOCKS, threads=64)
+
+    for thread in (0, 41, 63):
+        (race,) = observed_with(thread).findings
+        assert (race["other_block"], race["other_thread"]) == (5, thread)
+    assert hazards_of(observed_with(63)) and not hazards_of(observed_with(64))
