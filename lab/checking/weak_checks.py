@@ -63,8 +63,16 @@ def _partitioned_list_warnings(problem: Problem) -> list[str]:
         f"'{names[0]}' is compared as one set, but '{counter}' has {fewest} counters. If each has its own part of the "
         "list, a row in the wrong part passes."
         for names, axis in problem.unordered
-        if fewest > math.prod(problem.outputs[names[0]].shape[:axis])
+        if fewest > math.prod(problem.outputs[names[0]].shape[:axis]) and any(_changes(problem, name) for name in names)
     ]
+
+
+def _changes(problem: Problem, name: str) -> bool:
+    """Return whether an output is expected to get other bytes than it starts with."""
+    expected = problem.outputs[name].expected
+    if expected is None or name not in problem.inputs:
+        return True
+    return not np.array_equal(expected.expand(), problem.inputs[name].expand(), equal_nan=True)
 
 
 def loose_allowance_warning(name: str, output: Output, before: Data | None = None) -> str:
