@@ -53,8 +53,8 @@ def allowance(original_outputs: Mapping[str, np.ndarray], **inputs: Any) -> dict
             replays = replay(problems, inputs["opt_iterations"], launch.constants["LS_ITERATIONS"])
             found = _allowances_of(problems, replays, original, inputs["overflow_out"][worlds])
             for name, values in found.items():
-                columns = tuple(slice(length) for length in values.shape[1:])
-                allowances[name][worlds, *columns] = values
+                index: Any = (worlds, *map(slice, values.shape[1:]))  # The arrays of rows have unused columns.
+                allowances[name][index] = values
     for name in ("efc_force_out", "efc_state_out"):
         counts = np.minimum(inputs["nefc_in"], inputs["njmax_in"])
         allowances[name][np.arange(allowances[name].shape[1]) >= counts[:, None]] = 0
