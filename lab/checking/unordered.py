@@ -24,13 +24,29 @@ class Column:
     allowance: np.ndarray
     before: np.ndarray | None  # The initial contents, if the output is written in place.
 
+    def __getitem__(self, key: tuple[slice, ...]) -> "Column":
+        before = None if self.before is None else self.before[key]
+        return Column(self.actual[key], self.expected[key], self.allowance[key], before)
+
 
 def in_expected_order(columns: Sequence[Column], axis: int) -> list[np.ndarray]:
     """Return the actual values of each column, with the rows along `axis` permuted to match the expected rows.
 
     The axes before `axis` number separate lists, and a row never moves to another list.
     Rows that are not checked, or that the reference leaves unchanged, stay where they are.
+    So do those past the end of the shortest column, which are padding.
     """
+    length = min(column.actual.shape[axis] for column in columns)
+    shared_rows = (*[slice(None)] * axis, slice(length))
+    matched = _permuted([column[shared_rows] for column in columns], axis)
+    padding = (np.split(column.actual, [length], axis)[1] for column in columns)
+    return [
+        np.concatenate([rows, rest], axis) if rest.size else rows for rows, rest in zip(matched, padding, strict=True)
+    ]
+
+
+def _permuted(columns: Sequence[Column], axis: int) -> list[np.ndarray]:
+    """Do what `in_expected_order` does, for columns of one length."""
     shape = columns[0].actual.shape[: axis + 1]
     count = math.prod(shape)
     if not count:

@@ -196,7 +196,7 @@ def _unordered_groups(problem: Problem, family: Family) -> list[tuple[tuple[str,
             raise UsageError(f"`unordered` of family '{family.name}' has '{name}' in two lists.")
     for names, axis in groups:
         shapes = [problem.outputs[name].shape for name in names]
-        if len({shape[: axis + 1] for shape in shapes}) != 1 or not 0 <= axis < min(map(len, shapes)):
+        if len({shape[:axis] for shape in shapes}) != 1 or not 0 <= axis < min(map(len, shapes)):
             raise UsageError(f"The outputs {names} have the shapes {shapes}, so they are no list along axis {axis}.")
     return groups
 

@@ -22,7 +22,18 @@ from lab.report import formatting as fmt
 from lab.report import plots
 from lab.report.bottleneck import brief_bottleneck, explain_difference
 from lab.report.capture_verdicts import capture_verdicts, check_gap, hazard_cell
-from lab.report.document import Answer, Block, Bullets, Picture, Table, Toned, Verdict, fold, without_empty
+from lab.report.document import (
+    MAX_SUMMARY_ROWS,
+    Answer,
+    Block,
+    Bullets,
+    Picture,
+    Table,
+    Toned,
+    Verdict,
+    fold,
+    without_empty,
+)
 from lab.report.flame_graph import flame_graph
 from lab.report.predictions import step_table
 from lab.report.source_view import code_at, listing, source_fold
@@ -68,7 +79,7 @@ class CaptureSection(Origin):
         """Return the effect of the swap if there was one, and otherwise the costliest kernels and callers."""
         if swapped := self._correct_swap:
             notes = [*swapped.remarks, _warp_note(swapped)]
-            return without_empty(swap_table(self.original, swapped), Bullets.from_notes(notes))
+            return without_empty(swap_table(self.original, swapped, max_rows), Bullets.from_notes(notes))
         if self.swapped:
             return []
         return without_empty(
@@ -95,6 +106,8 @@ class CaptureSection(Origin):
             for run, colour in zip(self._runs, plots.COLOURS, strict=False)
         ]
         blocks = source_fold(listings)
+        if (swapped := self._correct_swap) and (count := len(swapped.capture.swapped)) > MAX_SUMMARY_ROWS:
+            blocks += fold("All replacements", swap_table(self.original, swapped, count), in_markdown=True)
         for run in filter(None, [self.original, self._correct_swap]):
             which = f" ({run.variant})" if self.swapped else ""
             has_ranges = has_nvtx_ranges(run.capture)

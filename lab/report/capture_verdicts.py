@@ -14,6 +14,10 @@ from lab.support.grouping import group_by
 def capture_verdicts(runs: Sequence[CapturedRun]) -> list[Verdict]:
     """Return the verdicts on a program, and on the same program with replacements if there is a second run."""
     found = [verdict for run in runs for verdict in _run_verdicts(run)]
+    if len(runs) > 1 and not runs[-1].is_faulty:
+        # What counts is how well the program with replacements was checked. The rest would seem to be about those.
+        outdated = [verdict for verdict in _gaps(runs[0]) if verdict not in _gaps(runs[-1])]
+        found = [verdict for verdict in found if verdict not in outdated]
     hazards = {hazard.identity: hazard for run in runs for hazard in run.hazards if not hazard.harmless}
     for waiver in runs[0].capture.waivers:
         if waived := describe_hazards([hazard for hazard in hazards.values() if waiver.covers(hazard)]):

@@ -25,8 +25,8 @@ def replaced_steps(original: CapturedRun, swapped: CapturedRun) -> dict[str, tup
     return dict(sorted(pairs.items(), key=lambda item: -item[1][0].us))
 
 
-def swap_table(original: CapturedRun, swapped: CapturedRun) -> Table:
-    """List the cost of each replaced kernel, of all other kernels and of the whole program, before and after."""
+def swap_table(original: CapturedRun, swapped: CapturedRun, max_rows: int) -> Table:
+    """List the cost of the costliest replaced kernels, of all other kernels and of the whole program, before and after."""
 
     def row(name: str, old_cost: float, new_cost: float) -> dict[str, str]:
         """Return the cells of one row's name and costs."""
@@ -54,8 +54,11 @@ def swap_table(original: CapturedRun, swapped: CapturedRun) -> Table:
             "bound by": _arrow(old[0].bound, new[0].bound),
             "order-dependent": _arrow(_order(old, original), _order(new, swapped)),
         }
-        for name, old, new in parts
+        for name, old, new in parts[:max_rows]
     ]
+    if more := parts[max_rows:]:
+        old_more = sum(_cost(old) for _, old, _ in more)
+        rows.append(row(f"{len(more)} more replaced", old_more, sum(_cost(new) for _, _, new in more)))
     old_rest = total_cost(original) - sum(_cost(old) for _, old, _ in parts)
     new_rest = total_cost(swapped) - sum(_cost(new) for _, _, new in parts)
     totals = [row("other kernels", old_rest, new_rest), row("whole program", total_cost(original), total_cost(swapped))]

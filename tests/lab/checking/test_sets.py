@@ -24,3 +24,16 @@ def test_no_row_comes_from_another_list_or_from_where_nobody_reads():
     for actual in ([[3, 2, 0], [1, 4, 0]], [[0, 2, 1], [3, 4, 0]]):
         (found,) = in_expected_order([Column(np.array(actual), expected, allowance, None)], axis=1)
         assert not np.array_equal(found[:, :2], expected[:, :2])
+
+
+def test_a_padded_column_moves_with_the_others_and_its_padding_stays():
+    def matched(ids, values):
+        columns = [
+            Column(np.array([ids]), np.array([[1, 2]]), np.zeros((1, 2)), None),
+            Column(np.array([values]), np.array([[10, 20, 30]]), np.zeros((1, 3)), None),
+        ]
+        return [found[0].tolist() for found in in_expected_order(columns, axis=1)]
+
+    assert matched([2, 1], [20, 10, 30]) == [[1, 2], [10, 20, 30]]
+    assert matched([2, 1], [10, 20, 30]) != [[1, 2], [10, 20, 30]]
+    assert matched([1, 2], [10, 30, 20]) != [[1, 2], [10, 20, 30]]

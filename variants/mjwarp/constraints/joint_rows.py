@@ -26,9 +26,7 @@ from variants.rigid.replacing import decline_if_set
 _THREADS_PER_BLOCK = 128
 _MIN_LANES_PER_WORLD = 4
 
-# A world's rows come in the order of the original's atomics. J and D have more row slots than the other arrays.
-_PADDED_ARRAYS = ("efc_J_out", "efc_D_out")
-_UNORDERED = {_PADDED_ARRAYS: 1, tuple(name for name in ROW_ARRAYS if name not in _PADDED_ARRAYS): 1}
+_UNORDERED = {(*ROW_ARRAYS, "efc_J_out"): 1}  # A world's rows come in the order of the original's atomics.
 
 
 def _allowance(kind: str, **inputs: Any) -> dict[str, np.ndarray]:
