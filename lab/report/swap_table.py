@@ -26,7 +26,7 @@ def replaced_steps(original: CapturedRun, swapped: CapturedRun) -> dict[str, tup
 
 
 def swap_table(original: CapturedRun, swapped: CapturedRun, max_rows: int) -> Table:
-    """List the cost of the costliest replaced kernels, of all other kernels and of the whole program, before and after."""
+    """List the costliest replaced kernels, all other kernels and the whole program, before and after."""
 
     def row(name: str, old_cost: float, new_cost: float) -> dict[str, str]:
         """Return the cells of one row's name and costs."""

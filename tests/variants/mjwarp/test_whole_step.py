@@ -52,7 +52,7 @@ def declined(run):
 
 def test_every_replacement_that_is_launched_runs_without_a_hazard_or_a_warning(tmp_path):
     run = swapped_step(tmp_path)
-    assert not declined(run)
+    assert declined(run).keys() == {"nxn_broadphase"}  # The model has too few pairs of geoms for a gain.
     assert {"solve_megakernel_onchip", "efc_contact_jac_dense", "crb_subtree to M"} <= set(run.capture.swapped)
     assert not run.warning
     assert not [hazard for hazard in run.hazards if not hazard.harmless]
