@@ -28,6 +28,13 @@ def require_cuda(a: Arguments) -> None:
         raise Unsupported("CUDA C++ does not run on the host. Use --device ptx, or a GPU.")
 
 
+def require_sm_80(a: Arguments) -> None:
+    """Skip the case on the host, and on a GPU that lacks `cp.async`, warp reductions and TF32."""
+    require_cuda(a)
+    if a.target.arch < 80:
+        raise Unsupported(f"It needs sm_80 or later, and the GPU is sm_{a.target.arch}.")
+
+
 def specialized_kernel(python_file: str, name: str, **macros: int | str) -> CudaKernel:
     """Return the kernel `name` from the `.cu` file that is named like `python_file`, with `macros` defined."""
     options = [f"-D{macro}={value}" for macro, value in macros.items()]

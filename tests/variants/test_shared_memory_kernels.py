@@ -1,11 +1,11 @@
-"""Tests the CUDA C++ kernels of `jtdaj` and `solver_init` on inputs that the strategies and the models do not give."""
+"""Tests the CUDA C++ kernels of `jtdaj`, `solver_init` and `transport` in cases that their experiments do not have."""
 
 import numpy as np
 import pytest
 
-from lab import run
+from lab import Unsupported, run
 from tests.support import checked, write
-from variants import jtdaj, solver_init
+from variants import jtdaj, solver_init, transport
 from variants.jtdaj.triangle import Triangle
 from variants.rigid import constraints
 
@@ -57,6 +57,19 @@ def test_patches_splits_the_rows_of_a_small_model_among_parts_of_the_warp(tmp_pa
     model = chain_on_a_floor(tmp_path, links)
     result = checked(jtdaj.family, "patches", "ptx", model=model, worlds=5)
     assert result.mismatch == "" and result.deterministic
+
+
+@pytest.mark.parametrize(
+    ("family", "variant", "axes"),
+    [
+        (jtdaj.family, "patches", {"model": "hand", "worlds": 1}),
+        (transport.family, "whole_sectors", {"tracks": 1}),
+        (transport.family, "packed", {"tracks": 1}),
+    ],
+)
+def test_asynchronous_copies_are_skipped_before_sm_80(family, variant, axes):
+    with pytest.raises(Unsupported, match="sm_80 or later"):
+        checked(family, variant, "ptx", arch=75, **axes)
 
 
 @pytest.mark.parametrize(("family", "variant"), [(jtdaj.family, "patches"), (solver_init.family, "fused_warp_dense")])

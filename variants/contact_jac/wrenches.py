@@ -8,7 +8,7 @@ import numpy as np
 
 from lab import Arguments, Launch, Step, Unsupported
 from variants.contact_jac.problem import KERNEL, family, has_island_layout, require_pyramidal_launch
-from variants.launches import ceil_div, pointer_struct, require_cuda, specialized_kernel
+from variants.launches import ceil_div, pointer_struct, require_sm_80, specialized_kernel
 
 _MAX_COLUMNS = 64  # `Geom.dofs` has one bit per column. MuJoCo Warp's dense J has at most 60.
 _WARPS_PER_BLOCK = 2
@@ -31,9 +31,7 @@ def _geom_table(a: Arguments) -> np.ndarray:
 def wrenches(a: Arguments) -> list[Step]:
     """Launch one warp per world, or one per group of islands."""
     require_pyramidal_launch(a)
-    require_cuda(a)
-    if a.target.arch < 80:
-        raise Unsupported("Its reductions across a warp need compute capability 8.0 or later.")
+    require_sm_80(a)
     worlds, rows, columns = a.efc_J_out.shape
     floats_per_world = rows * columns
     if has_island_layout(a):

@@ -9,6 +9,7 @@ from lab import Arguments, Step
 from variants.jtdaj.problem import family
 from variants.jtdaj.staged import staged
 from variants.jtdaj.triangle import Triangle, deliver_padded_hessian
+from variants.launches import require_sm_80
 from variants.rigid.constraints import MAX_DENSE_DOFS
 from variants.rigid.rows import dense_J_buffer
 
@@ -45,6 +46,7 @@ def patches(a: Arguments) -> list[Step]:
     if a.target.on_host or not 0 < nv <= MAX_DENSE_DOFS:
         a.note(f"past {MAX_DENSE_DOFS} dofs J is sparse, and the plan is that of `staged`")
         return staged(a)
+    require_sm_80(a)
     triangle = Triangle.for_dofs(nv)
     H = deliver_padded_hessian(a)
     J = dense_J_buffer(a, "dense J, with rows padded to 16 bytes", triangle.pitch)

@@ -6,7 +6,7 @@ The mathematics is that of `structured`. tile.h moves the tiles, and each varian
 import numpy as np
 
 from lab import Arguments, Buffer, CudaKernel, Launch, Step
-from variants.launches import ceil_div, require_cuda
+from variants.launches import ceil_div, require_sm_80
 from variants.transport.per_track import structured
 from variants.transport.problem import family
 
@@ -49,13 +49,14 @@ def whole_sectors(a: Arguments) -> list[Step]:
     if a.target.on_host:
         a.note("on the host, the plan is that of `structured`")
         return structured(a)
+    require_sm_80(a)
     return [_tile_launch(a, "whole_sectors", [getattr(a, name) for name in _USED_ELEMENTS])]
 
 
 @family.variant(deterministic=True)
 def packed(a: Arguments) -> list[Step]:
     """Read one record per track, which has only the inputs that are used. The outputs keep their layout."""
-    require_cuda(a)
+    require_sm_80(a)
     note = "one record per track, of the 100 floats that are used"
     records = a.layout(note, _pack, *(getattr(a, name) for name in _USED_ELEMENTS))
     return [_tile_launch(a, "packed", [records])]

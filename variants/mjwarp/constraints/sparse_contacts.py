@@ -9,7 +9,7 @@ import numpy as np
 
 from lab import Arguments, Family, Launch, Step, Unsupported
 from variants.contact_jac.rows import ContactRows, padded_slices, row_allowances
-from variants.launches import ceil_div, require_cuda, specialized_kernel
+from variants.launches import ceil_div, require_sm_80, specialized_kernel
 from variants.rigid.replacing import decline_if_set, require_known_launch
 
 _KERNEL = "efc_contact_jac_sparse"
@@ -61,9 +61,7 @@ def sparse_wrenches(a: Arguments) -> list[Step]:
     """Launch one lane for each row that a contact can have."""
     require_known_launch(a, {_KERNEL: "ad9f6e37"})
     decline_if_set(a, _KERNEL, "IS_ELLIPTIC", "elliptic cones")
-    require_cuda(a)
-    if a.target.arch < 80:
-        raise Unsupported("Its reductions across a warp need compute capability 8.0 or later.")
+    require_sm_80(a)
     dofs = len(a.dof_parentid)
     if not 0 < dofs <= _MAX_DOFS:
         raise Unsupported(f"The model has {dofs:,} dofs, and must have from 1 to {_MAX_DOFS:,}.")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lab import Arguments, Family, Launch, Step, Unsupported
-from variants.launches import ceil_div, require_cuda, round_up, specialized_kernel
+from variants.launches import ceil_div, require_sm_80, round_up, specialized_kernel
 from variants.mjwarp.solver.allowances import KERNEL, allowance
 from variants.mjwarp.solver.problems import entries_of_inertia, start_argument
 from variants.rigid.replacing import decline_if_set, require_known_launch
@@ -51,7 +51,7 @@ def _min_blocks(dofs: int) -> int:
 def warp_newton(a: Arguments) -> list[Step]:
     """Launch one warp per world."""
     require_known_launch(a, _SOURCE_HASHES)
-    require_cuda(a)
+    require_sm_80(a)
     decline_if_set(a, KERNEL, "ELLIPTIC", "elliptic cones")
     launch = a.replaced_launches[KERNEL]
     constants = launch.constants
