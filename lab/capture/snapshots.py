@@ -192,15 +192,19 @@ def record_byte_uses(snapshot: Snapshot, uses: Mapping[str, np.ndarray]) -> None
     """
     for name, flags in uses.items():
         before = snapshot.before[name]
-        flags_by_element = flags.reshape(*before.shape, before.itemsize)
-        is_written = (flags_by_element & WRITTEN).any(axis=-1)
-        if is_written.any():
-            after = snapshot.after.setdefault(name, before)
-            # The poison differs from the answer: NaN for a number, 1 for NaN, and the complement for an integer.
-            poison = np.where(after == after, np.nan, 1).astype(before.dtype) if is_float(before.dtype) else ~after
-            is_only_written = (flags_by_element == WRITTEN).all(axis=-1)
-            snapshot.before[name] = np.where(is_only_written, poison, before)
-            snapshot.written[name] = is_written
+        if not np.bitwise_or.reduce(flags) & WRITTEN:
+            continue
+        # The flags of an element's bytes are compared as whole words, which is many times faster.
+        word_bytes = math.gcd(before.itemsize, 8)
+        words = flags.view(f"u{word_bytes}").reshape(*before.shape, -1)
+        written_word = int.from_bytes(bytes([WRITTEN]) * word_bytes)
+        snapshot.written[name] = (words & written_word).any(axis=-1)
+        is_only_written = (words == written_word).all(axis=-1)
+        answers = snapshot.after.setdefault(name, before)[is_only_written]
+        # The poison differs from the answer: NaN for a number, 1 for NaN, and the complement for an integer.
+        poison = np.where(answers == answers, np.nan, 1) if is_float(before.dtype) else ~answers
+        snapshot.before[name] = before.copy()
+        snapshot.before[name][is_only_written] = poison
 
 
 def attribute_name(path: str) -> str:

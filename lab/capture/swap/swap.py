@@ -105,6 +105,7 @@ class Swap:
         record_changes(snapshot, expected)
         expected = before | snapshot.after  # This frees the second copy of the inputs.
         record_byte_uses(snapshot, uses)
+        del uses
         if reason := unsupported_access(state.device, state.allocations, memory, snapshot, indirect):
             self._stop(f"Kernel '{name}' cannot be swapped: {reason}.", Failure.ERROR)
             return LaunchResult(untimed_reason="it cannot be swapped", indirect=indirect)
@@ -241,7 +242,10 @@ def _trace_byte_uses(
         own_uses, own_indirect = trace_byte_uses(state, launch, memory)
         indirect += own_indirect
         for name, flags in own_uses.items():
-            uses[name] = np.where(uses[name] & WRITTEN, uses[name], uses[name] | flags) if name in uses else flags
+            if name not in uses:
+                uses[name] = flags
+            elif flags.any():
+                np.bitwise_or(uses[name], flags, out=uses[name], where=(uses[name] & WRITTEN) == 0)
     return uses, indirect
 
 

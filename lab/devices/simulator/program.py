@@ -224,7 +224,7 @@ class SimulatedProgram(LoadedProgram):
         """Run the plan, and return for each byte of each storage the flags that say how the plan used it."""
         self.policy = EveryBlock(Observers.BYTE_USES)
         self.restore_inputs()  # This fills in their pointers.
-        uses = {name: np.zeros_like(region.bytes) for name, region in self.regions.items()}
+        uses = {name: np.zeros(region.bytes.size, np.uint8) for name, region in self.regions.items()}
         for name, flags in uses.items():
             self.regions[name].uses = flags
         self.run()
@@ -362,7 +362,7 @@ class SimulatedProgram(LoadedProgram):
         position = len(self.trace)
         if self.trial == 0 and atomics:
             # A launch in an application's memory has no later trials.
-            self.launches_with_atomics[position] = atomics, 0 if self.in_place.address_space else _checksum(observed)
+            self.launches_with_atomics[position] = atomics, 0 if self.in_place.addresses else _checksum(observed)
             self.report.order_dependent_atomics += atomics
         elif position in self.launches_with_atomics and self.launches_with_atomics[position][1] != _checksum(observed):
             self.report.varying_atomics += self.launches_with_atomics.pop(position)[0]
