@@ -170,7 +170,7 @@ class CaptureSection(Origin):
         lines = f", for {fmt.plural(sum(swapped.sources.values()), 'new line')}" if swapped.sources else ""
         evidence = f"the whole program {effect}, {self.evidence}{fmt.profiled_range(swapped.capture)}{lines}"
         evidence += limits_of_total(self._runs)
-        if gap := check_gap(swapped):
+        if gap := check_gap(swapped, swapped.capture.swapped):
             evidence += f", but {gap}"
         answer = Answer(
             "No recommendation",

@@ -1,6 +1,7 @@
 """Words what is wrong with a captured program, or was not checked or timed. Reports never leave these out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from lab.analysis.kernels import kernel_costs, untimed_kernels, was_instrumented
 from lab.model.captures import CapturedKernel
@@ -13,11 +14,7 @@ from lab.support.grouping import group_by
 
 def capture_verdicts(runs: Sequence[CapturedRun]) -> list[Verdict]:
     """Return the verdicts on a program, and on the same program with replacements if there is a second run."""
-    found = [verdict for run in runs for verdict in _run_verdicts(run)]
-    if len(runs) > 1 and not runs[-1].is_faulty:
-        # What counts is how well the program with replacements was checked. The rest would seem to be about those.
-        outdated = [verdict for verdict in _gaps(runs[0]) if verdict not in _gaps(runs[-1])]
-        found = [verdict for verdict in found if verdict not in outdated]
+    found = list(_run_verdicts(runs[0])) if len(runs) == 1 else _swap_verdicts(*runs)
     hazards = {hazard.identity: hazard for run in runs for hazard in run.hazards if not hazard.harmless}
     for waiver in runs[0].capture.waivers:
         if waived := describe_hazards([hazard for hazard in hazards.values() if waiver.covers(hazard)]):
@@ -27,9 +24,22 @@ def capture_verdicts(runs: Sequence[CapturedRun]) -> list[Verdict]:
     return list(dict.fromkeys(found))  # The two runs share most of their kernels.
 
 
-def _run_verdicts(run: CapturedRun) -> Iterator[Verdict]:
-    """Yield the verdicts on one run of a program."""
-    kernels = [entry.kernel for entry in kernel_costs(run).values()]
+def _swap_verdicts(original: CapturedRun, swapped: CapturedRun) -> list[Verdict]:
+    """Return the verdicts on both runs of a program, so that none of the program's own seems to be a replacement's."""
+    # What counts is how well the program with replacements was checked.
+    outdated = [] if swapped.is_faulty else list(_gaps(original.capture.kernels))
+    own = [
+        replace(verdict, reason=f"In the original program: {verdict.reason}") if verdict.tone == "bad" else verdict
+        for verdict in _run_verdicts(original)
+        if verdict not in outdated
+    ]
+    already_faulty = {kernel.name for kernel in original.capture.kernels if kernel.status in ("wrong", "failed")}
+    return own + list(_run_verdicts(swapped, already_faulty))
+
+
+def _run_verdicts(run: CapturedRun, already_faulty: Collection[str] = ()) -> Iterator[Verdict]:
+    """Yield the verdicts on one run of a program, but not the faults of kernels that have been reported."""
+    kernels = [entry.kernel for entry in kernel_costs(run).values() if entry.kernel.name not in already_faulty]
     if run.is_faulty and run.reason:
         yield Verdict(run.status, "bad", "", run.reason)
     for kernel in kernels:
@@ -37,15 +47,14 @@ def _run_verdicts(run: CapturedRun) -> Iterator[Verdict]:
             yield Verdict(kernel.status, "bad", "" if kernel.name in kernel.reason else kernel.name, kernel.reason)
     if run.warning:
         yield Verdict("warning", "caution", "", run.warning)
-    yield from _gaps(run)
+    yield from _gaps(run.capture.kernels)
     skipped = (kernel for kernel in untimed_kernels(run) if kernel.status == "skipped")
     for reason, untimed in group_by(skipped, lambda kernel: kernel.reason).items():
         yield Verdict("not timed", "caution", _names(untimed), reason)
 
 
-def _gaps(run: CapturedRun) -> Iterator[Verdict]:
+def _gaps(kernels: Sequence[CapturedKernel]) -> Iterator[Verdict]:
     """Yield the kernels that were not checked for hazards, and those that were checked only in part."""
-    kernels = run.capture.kernels
     unchecked = [kernel for kernel in kernels if kernel.incomplete_check]
     for reason, group in group_by(unchecked, lambda kernel: kernel.incomplete_check).items():
         yield Verdict("hazards not checked", "caution", _names(group), reason)
@@ -54,9 +63,10 @@ def _gaps(run: CapturedRun) -> Iterator[Verdict]:
         yield Verdict(partly_checked(_blocks_of(least)), "caution", _names(sampled))
 
 
-def check_gap(run: CapturedRun) -> str:
-    """Name the largest gap in the check of a run, or return "" if it has none."""
-    return next((verdict.label for verdict in _gaps(run)), "")
+def check_gap(run: CapturedRun, kernels: Collection[str] | None = None) -> str:
+    """Name the largest gap in the check of a run or of some of its kernels, or return "" if there is none."""
+    chosen = [kernel for kernel in run.capture.kernels if kernels is None or kernel.name in kernels]
+    return next((verdict.label for verdict in _gaps(chosen)), "")
 
 
 def _names(kernels: Sequence[CapturedKernel]) -> str:
