@@ -169,11 +169,13 @@ class Session:
         self, swap: Swap, launch: KernelLaunch, operation: Operation, is_profiled: bool
     ) -> LaunchResult | None:
         """Run a replacement for the held launches and this one, and record it. Return None if it declines."""
+        # To run the held launches again would repeat what they print, and what they write outside their arguments.
+        after_held = [SavedMemory(self.state, each.launch) for each in self.swaps.held]
         held = self.swaps.undo_held()
         result = swap.run(self.state, [*held, launch], self.recorder.launches, is_profiled)
         if result is None:
-            for each in held:
-                run_launch(self.state, each, instrumented=False)
+            for memory in after_held:
+                memory.restore()
             self.swaps.end_chain()
             return None
         self.swaps.drop_held()

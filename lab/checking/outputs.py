@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from lab.checking.compare import compare_output
-from lab.checking.unordered import Column, in_expected_order
+from lab.checking.unordered import Column, UntracedProblem, in_expected_order
 from lab.checking.verification import Verification
 from lab.devices.base import LoadedProgram
 from lab.model.buffers import Data
@@ -113,7 +113,8 @@ def _reordered_outputs(loaded: LoadedProgram, problem: Problem) -> dict[str, np.
         views = {name: view for name, view in loaded.program.outputs.items() if name in names}
         if views and all(loaded.computed_elements(view) is None for view in views.values()):
             columns = [_column(loaded, view, problem.outputs[name]) for name, view in views.items()]
-            reordered |= zip(views, in_expected_order(columns, axis), strict=True)
+            ordered = in_expected_order(columns, axis, isinstance(problem, UntracedProblem))
+            reordered |= zip(views, ordered, strict=True)
     return reordered
 
 

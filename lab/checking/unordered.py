@@ -11,8 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lab.model.dtypes import is_float, widen_bfloat16
+from lab.model.problem import Problem
 
 _MAX_COMPARISONS = 50_000_000  # The limit on the search for the rows that sorting did not match.
+
+
+class UntracedProblem(Problem):
+    """A problem whose expected values a kernel left on a real GPU. There only writes that change a value are seen."""
 
 
 @dataclass
@@ -29,23 +34,27 @@ class Column:
         return Column(self.actual[key], self.expected[key], self.allowance[key], before)
 
 
-def in_expected_order(columns: Sequence[Column], axis: int) -> list[np.ndarray]:
+def in_expected_order(columns: Sequence[Column], axis: int, is_untraced: bool = False) -> list[np.ndarray]:
     """Return the actual values of each column, with the rows along `axis` permuted to match the expected rows.
 
     The axes before `axis` number separate lists, and a row never moves to another list.
     Rows that are not checked, or that the reference leaves unchanged, stay where they are.
     So do those past the end of the shortest column, which are padding.
+
+    If the reference `is_untraced`, a row that looks unchanged may be one that it has written where an earlier launch
+    left the same row. So such a row moves if the variant has changed it, unless it is a blank one.
+    A list's last row is taken for a blank one. Those must stay, or a list that starts a row too late would pass.
     """
     length = min(column.actual.shape[axis] for column in columns)
     shared_rows = (*[slice(None)] * axis, slice(length))
-    matched = _permuted([column[shared_rows] for column in columns], axis)
+    matched = _permuted([column[shared_rows] for column in columns], axis, is_untraced)
     padding = (np.split(column.actual, [length], axis)[1] for column in columns)
     return [
         np.concatenate([rows, rest], axis) if rest.size else rows for rows, rest in zip(matched, padding, strict=True)
     ]
 
 
-def _permuted(columns: Sequence[Column], axis: int) -> list[np.ndarray]:
+def _permuted(columns: Sequence[Column], axis: int, is_untraced: bool) -> list[np.ndarray]:
     """Do what `in_expected_order` does, for columns of one length."""
     shape = columns[0].actual.shape[: axis + 1]
     count = math.prod(shape)
@@ -55,13 +64,19 @@ def _permuted(columns: Sequence[Column], axis: int) -> list[np.ndarray]:
     def as_rows(array: np.ndarray) -> np.ndarray:
         return array.reshape(count, array.size // count)
 
-    is_movable = np.zeros(count, bool)
+    def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        first, second = (widen_bfloat16(as_rows(array)) for array in (first, second))
+        return (first != second) & ~(np.isnan(first) & np.isnan(second))
+
+    is_movable, is_changed, is_filled = np.zeros((3, count), bool)
     for column in columns:
-        matters = np.isfinite(as_rows(column.allowance))
-        if column.before is not None:
-            old, new = (widen_bfloat16(as_rows(array)) for array in (column.before, column.expected))
-            matters &= (old != new) & ~(np.isnan(old) & np.isnan(new))
-        is_movable |= matters.any(axis=1)
+        is_checked = np.isfinite(as_rows(column.allowance))
+        before = column.before
+        is_movable |= (is_checked if before is None else is_checked & differ(before, column.expected)).any(axis=1)
+        if is_untraced and before is not None:
+            is_changed |= (is_checked & differ(before, column.actual)).any(axis=1)
+            is_filled |= differ(before, np.broadcast_to(before.take([-1], axis), before.shape)).any(axis=1)
+    is_movable |= is_changed & is_filled
     movable = np.flatnonzero(is_movable)
     list_numbers = (movable // shape[-1])[:, None]
     # Integer columns come first in the sort key, since rounding cannot change their order.

@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from lab.capture.launch import DeviceState
 from lab.capture.snapshots import ArgumentMemory
 from lab.capture.swap.swap import Swap, unwritten_marks
@@ -19,18 +17,19 @@ from lab.warp_adapter.kernel_launch import KernelLaunch
 
 
 class SavedMemory:
-    """The arrays of a launch from before it runs, with the marks of their unwritten bytes."""
+    """A copy of the arrays of a launch, with the marks of their unwritten bytes."""
 
     def __init__(self, state: DeviceState, launch: KernelLaunch) -> None:
         self.state = state
         self.memory = ArgumentMemory(state.device, state.allocations, launch)
         self.contents = self.memory.read(state.device)
-        self.marks: dict[str, np.ndarray] = unwritten_marks(state, self.memory)
+        self.marks = unwritten_marks(state, self.memory)
 
     def restore(self) -> None:
         self.memory.write(self.state.device, self.contents)
-        for name, marks in self.marks.items():
-            self.state.unwritten.set_marks(self.memory.addresses[name], marks.size, marks)
+        for name, size in self.memory.sizes.items():
+            if size:
+                self.state.unwritten.set_marks(self.memory.addresses[name], size, self.marks.get(name))
 
 
 @dataclass

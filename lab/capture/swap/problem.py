@@ -10,7 +10,9 @@ import numpy as np
 from lab.capture.family import captured_allowances, expected_outputs
 from lab.capture.snapshots import attribute_name, describe_launch, family_inputs
 from lab.capture.task import kernel_stem
+from lab.checking.unordered import UntracedProblem
 from lab.checking.weak_checks import DerivedOutput
+from lab.errors import UsageError, unknown
 from lab.formats.launches import Field, Snapshot
 from lab.model.dtypes import dtype_from_name
 from lab.model.family import Family, call_by_name
@@ -59,26 +61,31 @@ def unchecked_problem(family: Family, inputs: Mapping[str, Any]) -> Problem:
     return problem_from(Family(family.name, reference=lambda: arrays, allowance=lambda: anything), dict(inputs))
 
 
-def checked_problem(family: Family, inputs: Mapping[str, Any]) -> Problem:
+def checked_problem(family: Family, inputs: Mapping[str, Any], is_traced: bool = True) -> Problem:
     """Return the problem whose expected outputs are in the snapshot among `inputs`, with the family's allowances.
 
     An array for which the family has an allowance is an output even if the original left it unchanged.
+    So is one that forms an unordered list with an output. `is_traced` says whether the original's writes were seen.
     """
     snapshot: Snapshot = inputs["snapshot"]
     given = _given_allowances(family, inputs)
     outputs = snapshot.after = {name: snapshot.before[name] for name in given} | snapshot.after
+    allowances = {name: _require_nan(outputs[name], allowance) for name, allowance in given.items()}
     unordered = {}
     for paths, axis in family.unordered.items():
-        names = tuple(_storage_of(path, snapshot) for path in ((paths,) if isinstance(paths, str) else paths))
-        if outputs.keys() >= set(names):
+        storages = (_storage_of(path, snapshot) for path in ((paths,) if isinstance(paths, str) else paths))
+        names = tuple(name for name in storages if name in snapshot.before and snapshot.before[name].size)
+        if outputs.keys() & names:
+            for name in (name for name in names if name not in outputs):
+                outputs[name] = snapshot.before[name]
+                allowances[name] = np.zeros(outputs[name].shape)
             unordered[names] = axis
 
-    allowances = {name: _require_nan(outputs[name], allowance) for name, allowance in given.items()}
     allowances |= captured_allowances(snapshot, family.tolerance, unordered, names=outputs.keys() - allowances.keys())
     adapted = replace(family, reference=expected_outputs, allowance=lambda: allowances, unordered=unordered, floor=None)
     problem = problem_from(adapted, dict(inputs))
     problem.outputs.update({name: DerivedOutput(**vars(problem.outputs[name])) for name in given})
-    return problem
+    return problem if is_traced else UntracedProblem(**vars(problem))
 
 
 def _given_allowances(family: Family, inputs: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -90,8 +97,29 @@ def _given_allowances(family: Family, inputs: Mapping[str, Any]) -> dict[str, np
     values = {name: _with_arrays(value, snapshot.before) for name, value in inputs.items()}
     values["original_outputs"] = {path: _with_arrays(view, after) for path, view in snapshot.views.items()}
     given = call_by_name(family.allowance, values)
+    for path in given:
+        _validate_named(path, family, inputs)
     by_storage = {_storage_of(path, snapshot): allowance for path, allowance in given.items()}
     return {name: allowance for name, allowance in by_storage.items() if name in snapshot.before}
+
+
+def _validate_named(path: str, family: Family, inputs: Mapping[str, Any]) -> None:
+    """Raise if an allowance is for no argument, since the default would silently apply in its place.
+
+    It may be for a kernel that is missing from this chain.
+    """
+    snapshot: Snapshot = inputs["snapshot"]
+    first = path.partition(".")[0]
+    chain = () if isinstance(family.replaces, str) else family.replaces
+    if path in snapshot.views or attribute_name(path) in snapshot.before:
+        return
+    if first in map(kernel_stem, chain) and first not in inputs["replaced_launches"]:
+        return
+    value: Any = inputs
+    for key in (attribute_name(first), *path.split(".")[1:]):
+        value = value.get(key, ...) if isinstance(value, Mapping) else ...
+    if value is not None:  # A null array has no view.
+        raise UsageError(f"`allowance` of family '{family.name}': {unknown('array', path, snapshot.views)}")
 
 
 def _with_arrays(value: Any, storages: Mapping[str, np.ndarray]) -> Any:

@@ -33,7 +33,7 @@ from lab.checking.verify import verify
 from lab.devices import open_device
 from lab.devices.base import Device, InPlace
 from lab.devices.check_budget import CheckBudget, Coverage
-from lab.errors import CaseError, Failure, Fault, UsageError, as_case_error
+from lab.errors import CaseError, Failure, Fault, Unsupported, UsageError, as_case_error
 from lab.formats.launches import Snapshot
 from lab.model.family import Family, Variant, variants_of
 from lab.model.plan import make_plan
@@ -44,8 +44,8 @@ from lab.runner import catalog
 from lab.warp_adapter.kernel_launch import KernelLaunch
 
 # A program may use a few physics models, each with its own constant arrays.
-# If a replacement reads more sets of arrays than this on the host, they are taken to be changing state.
-_MAX_HOST_ARRAY_SETS = 8
+# If a replacement prepares more different data than this on the host, that is taken to be changing state.
+_MAX_PREPARED_DATA = 8
 
 
 class Swap:
@@ -59,8 +59,9 @@ class Swap:
         self.replacement = replacement
         self.record = SwapRecord(replacement)
         self.verified = VerifiedLaunches()
-        # Hashes of the data that was prepared on the host, by the addresses of the arrays that were read for it.
-        self.host_data: dict[tuple[int, ...], list[str]] = {}
+        # Hashes of the data that was read or prepared on the host, by the arrays and the sizes that it depends on.
+        self.host_data: dict[object, tuple[str, ...]] = {}
+        self.prepared_data: set[tuple[str, ...]] = set()
         self.variables: dict[Any, Any] = {}  # Its `__device__` variables, which outlive a launch.
         # For each set of compiled kernels, the size of the widest launch that has had every trial.
         self.verified_threads: dict[tuple[str, ...], int] = {}
@@ -78,8 +79,15 @@ class Swap:
         return not self.record.stop_reason
 
     def accepts_arguments(self, state: DeviceState, launch: KernelLaunch) -> bool:
-        """Return whether a snapshot would hold all the memory that a launch uses. If it would not, the swap fails."""
-        if reason := unsupported_argument(state.device, launch, state.allocations):
+        """Return whether a snapshot would hold all the memory that a launch uses.
+
+        If it would not, a member of a set declines the launch, and a replacement that the user has named fails.
+        """
+        reason = unsupported_argument(state.device, launch, state.allocations)
+        if reason and self.replacement.set_name:
+            self.record.declined[f"'{launch.kernel.name}' cannot be swapped: {reason}."] += 1
+            self.verified.leave_alone(launch)
+        elif reason:
             self._stop(f"Kernel '{launch.kernel.name}' cannot be swapped: {reason}.", Failure.ERROR)
         return not reason
 
@@ -113,7 +121,7 @@ class Swap:
         failure = None
         try:
             with as_case_error():
-                result = self._run_replacement(state, launches, memory, snapshot, unwritten, is_profiled)
+                result = self._run_replacement(state, launches, memory, snapshot, unwritten, is_profiled, bool(uses))
         except UsageError as error:
             reason = str(error)
             failure = Failure.ERROR
@@ -168,6 +176,7 @@ class Swap:
         snapshot: Snapshot,
         unwritten: dict[str, np.ndarray],
         is_profiled: bool,
+        is_traced: bool,
     ) -> LaunchResult:
         """Build the replacement, verify it in the program's memory, and count it if it passes."""
         is_idle = not snapshot.after
@@ -176,10 +185,10 @@ class Swap:
                 (name for name in snapshot.before if name not in memory.pointers), key=memory.sizes.__getitem__
             )
             snapshot.after = {smallest: snapshot.before[smallest]}
-        problem = checked_problem(self.family, swap_inputs(launches, memory.launch.kernel.fields, snapshot))
+        problem = checked_problem(self.family, swap_inputs(launches, memory.launch.kernel.fields, snapshot), is_traced)
         program = build(self.variant, problem, state.device.platform)
         _validate_drop_in(program)
-        self._validate_host_work(program, problem, memory)
+        self._validate_host_work(state, launches, program, problem, memory)
 
         addresses = {name: address for name, address in memory.addresses.items() if name in program.storages}
         with_waivers = replace(program, waivers=[*program.waivers, *state.waivers])
@@ -204,10 +213,18 @@ class Swap:
             )
         return result
 
-    def _validate_host_work(self, program: Program, problem: Problem, memory: ArgumentMemory) -> None:
+    def _validate_host_work(
+        self,
+        state: DeviceState,
+        launches: Sequence[KernelLaunch],
+        program: Program,
+        problem: Problem,
+        memory: ArgumentMemory,
+    ) -> None:
         """Raise if data that the replacement prepares on the host differs between launches on the same arrays.
 
         That work is not timed, which is fair only if an application could do it once.
+        New arrays may be state, and not another model's. So they are limited, and a set's member then declines.
         """
         tables = [each.key for name, each in program.storages.items() if each.data and name not in problem.inputs]
         if program.read_on_host:
@@ -215,13 +232,22 @@ class Swap:
             self.record.host_work = f"It reads {names} on the host, as constants, and that is not timed."
         elif tables:
             self.record.host_work = "Its tables are made on the host, and that is not timed."
-        addresses = tuple(memory.addresses[name] for name in program.read_on_host)
-        hashes = [*tables, *program.read_on_host.values()]
-        if self.host_data.setdefault(addresses, hashes) != hashes or len(self.host_data) > _MAX_HOST_ARRAY_SETS:
+        # An address alone does not tell an array, since a later allocation may have it too.
+        addresses = (memory.addresses[name] for name in program.read_on_host)
+        arrays = tuple((state.allocations.containing(address), address) for address in addresses)
+        contents = tuple(program.read_on_host.values())
+        prepared = (*tables, *contents)
+        expected = {arrays: contents, (arrays, *(launch.dim for launch in launches)): prepared}
+        has_changed = any(self.host_data.setdefault(key, hashes) != hashes for key, hashes in expected.items())
+        is_past_limit = len(self.prepared_data | {prepared}) > _MAX_PREPARED_DATA
+        if is_past_limit and self.replacement.set_name and not has_changed:
+            raise Unsupported(f"It has made tables for {_MAX_PREPARED_DATA} other models or sizes, which is the limit.")
+        if has_changed or is_past_limit:
             raise Fault(
                 "Its tables, or the arrays that it reads by `host`, change from one launch to the next. "
                 "Do that work in a step, which is timed."
             )
+        self.prepared_data.add(prepared)
 
 
 def unwritten_marks(state: DeviceState, memory: ArgumentMemory) -> dict[str, np.ndarray]:

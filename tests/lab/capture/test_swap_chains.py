@@ -157,3 +157,54 @@ family.allowance = allowance
 """
     done = swapped(tmp_path, "step()\nstep(clamps=True)", family=FUSED + allowance)
     assert launches(done)["scale to add"] == 1
+
+
+def test_an_allowance_for_no_argument_is_an_error_and_one_for_a_missing_kernel_is_not(tmp_path):
+    allowance = """
+family.allowance = lambda shift=None: {"add.out": 1e-5, "shift.out": 1e-5} | ({"out": 0} if shift else {})
+"""
+    text = comment(swapped(tmp_path, "step(shifts=False)\nstep()", family=FUSED + allowance, status=1))
+    assert "At launch 5" in text and "Unknown array 'out'" in text
+
+
+def test_a_declined_chain_runs_once(tmp_path):
+    body = """
+@wp.kernel
+def scale(x: wp.array[float], out: wp.array[float]):
+    out[wp.tid()] = x[wp.tid()]
+    if wp.tid() == 0:
+        wp.printf("It has run.\\n")
+
+wp.launch(scale, 64, [x, scaled])
+wp.launch(add, 64, [scaled, total])
+"""
+    declining = FUSED.replace('scale.constants["clamps"]', "True")
+    assert swapped(tmp_path, body, family=declining).text.count("It has run.") == 2  # The program runs twice.
+
+
+def test_a_set_takes_model_after_model_and_declines_past_the_limit(tmp_path):
+    body = """
+for model in [1] * 9 + list(range(2, 11)):
+    del x
+    x = wp.full(64, float(model))
+    step()
+"""
+    with_table = FUSED.replace('[a.scale["x"],', '[a.table("x", a.scale["x"].host),')
+    done = swapped(tmp_path, body, family=with_table)
+    assert launches(done) == {"scale to add": 16, "scale": 2, "shift": 2, "add": 2}
+    assert "tables for 8 other models" in comment(done)
+
+
+def test_a_set_declines_a_kernel_in_warps_deterministic_mode(tmp_path):
+    body = """
+step()
+
+@wp.kernel(module="unique", module_options={"deterministic": wp.DeterministicMode.RUN_TO_RUN})
+def scale(x: wp.array[float], out: wp.array[float]):
+    wp.atomic_add(out, wp.tid() // 2, x[wp.tid()])
+
+wp.launch(scale, 64, [x, scaled])
+"""
+    done = swapped(tmp_path, body)
+    assert launches(done)["scale to add"] == 1
+    assert "declined 1 of the launches" in comment(done) and "deterministic mode" in comment(done)

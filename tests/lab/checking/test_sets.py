@@ -37,3 +37,14 @@ def test_a_padded_column_moves_with_the_others_and_its_padding_stays():
     assert matched([2, 1], [20, 10, 30]) == [[1, 2], [10, 20, 30]]
     assert matched([2, 1], [10, 20, 30]) != [[1, 2], [10, 20, 30]]
     assert matched([1, 2], [10, 30, 20]) != [[1, 2], [10, 20, 30]]
+
+
+def test_on_a_gpu_a_row_may_move_that_the_reference_wrote_over_an_equal_one():
+    def passes(before, expected, actual, is_untraced=True):
+        column = Column(np.array(actual), np.array(expected), np.zeros(len(actual)), np.array(before))
+        return in_expected_order([column], 0, is_untraced)[0].tolist() == expected
+
+    assert passes([7, 2, 8, 0, 0], [1, 2, 3, 0, 0], [2, 3, 1, 0, 0])
+    assert not passes([7, 2, 8, 0, 0], [1, 2, 3, 0, 0], [2, 3, 1, 0, 0], is_untraced=False)
+    assert not passes([0, 0, 0, 0, 0], [1, 2, 3, 0, 0], [0, 1, 2, 3, 0])
+    assert not passes([7, 2, 8, 9, 0], [1, 2, 3, 9, 0], [7, 1, 2, 3, 0])

@@ -112,6 +112,14 @@ def dense():
     assert listed_pairs(m, d, [True, False]) < listed_pairs(m, d)
 
 
+def again():
+    """Make the rows of one state twice, and then of a nearby one, so that the arrays hold many of them already."""
+    m, d = prepare(model(option='jacobian="dense"'))
+    for speed in (1, 1, 1.001):
+        d.qvel.assign(speed * d.qvel.numpy())
+        rows(m, d)
+
+
 def large_model(option=""):
     return model(links=19, balls=8, option=f'jacobian="sparse" {option}', flags='refsafe="disable"')
 

@@ -42,6 +42,14 @@ def mutate(family, name):
 
 swaps = [mutate(family, name) for family, name in originals if name in %r]
 """
+# The lab's process imports this file, and then sees as little of the originals' writes as it does on a real GPU.
+UNTRACED = """
+from lab.capture.swap import swap
+from variants.mjwarp import swaps
+
+trace = swap._trace_byte_uses
+swap._trace_byte_uses = lambda *arguments: ({}, trace(*arguments)[1])
+"""
 
 
 def swapped(folder, *scenes, swap="mjwarp", status=0):
@@ -57,6 +65,12 @@ def test_every_replacement_agrees_in_every_layout_at_overflows_and_on_the_filter
         rows = [row for name, row in done.kernels.items() if name.split(".")[0] == kernel]
         assert any(f"'{variant}' agrees" in row["reason"] for row in rows), variant
     assert done.comment.count(" declined ") == done.comment.count("It does not support a sparse J.") == 3
+
+
+def test_they_agree_where_only_the_writes_that_change_a_value_are_seen(tmp_path):
+    write(tmp_path / "untraced.py", UNTRACED)
+    done = swapped(tmp_path, "again", swap="untraced.py")
+    assert "agrees with 'efc_contact_update' in all 3 launches" in done.kernels["efc_contact_update"]["reason"]
 
 
 def test_settings_that_are_not_implemented_are_declined(tmp_path):

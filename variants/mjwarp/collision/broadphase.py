@@ -28,7 +28,7 @@ def allowance(naconmax_in: int, original_outputs: dict[str, np.ndarray]) -> dict
     The order of the original's atomics then decides which pairs are kept, so only their count can be compared.
     """
     overflows = original_outputs["ncollision_out"][0] > naconmax_in
-    return {name: np.full(original_outputs[name].shape, np.inf) for name in _LIST if overflows}
+    return {name: np.full(original_outputs[name].shape, np.inf if overflows else 0) for name in _LIST}
 
 
 family = Family("broadphase", replaces=f"{_KERNEL}.*", allowance=allowance, unordered={_LIST: 0})

@@ -16,11 +16,15 @@ from variants.rigid.replacing import decline_if_set
 
 _KERNEL = "efc_contact_update"
 _WARPS_PER_BLOCK = 4
+_FRICTIONLESS = int(mujoco.mjtConstraint.mjCNSTR_CONTACT_FRICTIONLESS)
+_PYRAMIDAL = int(mujoco.mjtConstraint.mjCNSTR_CONTACT_PYRAMIDAL)
 
 
 def allowance(**inputs: Any) -> dict[str, np.ndarray]:
-    """Allow the rounding of each row's own terms. The rows are those whose type the original sets."""
-    rows = np.nonzero(inputs["original_outputs"]["efc_type_out"] != inputs["efc_type_out"])
+    """Allow the rounding of each contact row's own terms, and other rows nothing."""
+    types = inputs["original_outputs"]["efc_type_out"]
+    exists = np.arange(types.shape[1]) < inputs["nefc_in"][:, None]
+    rows = np.nonzero(exists & np.isin(types, [_FRICTIONLESS, _PYRAMIDAL]) & (inputs["efc_id_out"] >= 0))
     contact = inputs["efc_id_out"][rows]
     speed = np.abs(inputs["efc_Jqvel_in"][rows])
     return soft_allowances(inputs, rows, inputs["solref_in"][contact], inputs["solimp_in"][contact], speed)
@@ -45,8 +49,8 @@ def contact_parameters(a: Arguments) -> list[Step]:
         "contact_parameters",
         WARPS=_WARPS_PER_BLOCK,
         ISLANDS=0 if a.island_rowadr_in is None else a.island_nefc_in.shape[1],
-        FRICTIONLESS=int(mujoco.mjtConstraint.mjCNSTR_CONTACT_FRICTIONLESS),
-        PYRAMIDAL=int(mujoco.mjtConstraint.mjCNSTR_CONTACT_PYRAMIDAL),
+        FRICTIONLESS=_FRICTIONLESS,
+        PYRAMIDAL=_PYRAMIDAL,
         **row_macros(a),
         **field_macros(fields),
     )
