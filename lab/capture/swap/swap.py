@@ -113,6 +113,7 @@ class Swap:
         record_changes(snapshot, expected)
         expected = before | snapshot.after  # This frees the second copy of the inputs.
         record_byte_uses(snapshot, uses)
+        is_traced = bool(uses)
         del uses
         if reason := unsupported_access(state.device, state.allocations, memory, snapshot, indirect):
             self._stop(f"Kernel '{name}' cannot be swapped: {reason}.", Failure.ERROR)
@@ -121,7 +122,7 @@ class Swap:
         failure = None
         try:
             with as_case_error():
-                result = self._run_replacement(state, launches, memory, snapshot, unwritten, is_profiled, bool(uses))
+                result = self._run_replacement(state, launches, memory, snapshot, unwritten, is_profiled, is_traced)
         except UsageError as error:
             reason = str(error)
             failure = Failure.ERROR
