@@ -204,6 +204,8 @@ class Swap:
             if not loaded.has_had_every_trial:
                 del loaded  # Its scratch and the executor's records take as much memory as the copy will.
                 verification.mismatch = _verify_copy(state.device, with_waivers, problem).mismatch
+        if not verification.mismatch and is_idle and self.replacement.set_name and not self.record.launches:
+            raise Unsupported("The original has written nothing so far, so the replacement is untested.")
         if not verification.mismatch:
             kernels = [launch.kernel.name for launch in launches]
             self.record.add_pass(program, verification, is_profiled, is_idle)

@@ -208,3 +208,29 @@ wp.launch(scale, 64, [x, scaled])
     done = swapped(tmp_path, body)
     assert launches(done)["scale to add"] == 1
     assert "declined 1 of the launches" in comment(done) and "deterministic mode" in comment(done)
+
+
+def test_a_member_of_a_set_counts_from_the_first_launch_that_tests_it(tmp_path):
+    body = """
+@wp.kernel
+def clip(x: wp.array[float], limit: float):
+    if x[wp.tid()] > limit:
+        x[wp.tid()] = limit
+
+for limit in (9.0, 8.0, 1.5, 7.0):
+    wp.launch(clip, 64, [x, limit])
+"""
+    clipping = """
+from lab import CudaKernel, Family, Launch
+
+family = Family("clipping", replaces="clip")
+SOURCE = 'extern "C" __global__ void clip(float* x, float top) { if (x[threadIdx.x] > top) x[threadIdx.x] = top; }'
+
+@family.variant
+def by_thread(a):
+    return [Launch(CudaKernel(SOURCE, "clip"), 64, [a.x, a.limit], block_dim=64)]
+
+swaps = [(family, "by_thread")]
+"""
+    text = comment(swapped(tmp_path, body, family=clipping))
+    assert "declined 2 of the launches" in text and "2 in all" in text and "warning" not in text
