@@ -46,17 +46,27 @@ def island_rows(inputs: dict[str, Any]) -> ContactRows:
     group = group[which]
     island = inputs["group_island0_in"][world, group] + nth
 
-    # An island's contact rows follow its other rows.
-    begin = inputs["island_rowadr_in"][world, 2 * island + 1]
-    end = inputs["island_iefcadr_in"][world, island] + inputs["island_nefc_in"][world, island]
-    which, nth = _ranges(np.maximum(np.minimum(end, inputs["njmax_in"]) - begin, 0))
-    rows = np.array([world[which], group[which], begin[which] + nth])
+    which, row = contact_rows_of_islands(inputs, world, island)
+    rows = np.array([world[which], group[which], row])
     world, group, row = rows[:, inputs["efc_id_in"][rows[0], rows[2]] >= 0]
 
     width, address, _, first_row = blocks[world, group].T
     dofs = padded_slices(inputs["map_idof2dof_in"], world, inputs["group_idofadr_in"][world, group], width)
     address = address + (row - first_row) * round_up(width, 4)
     return ContactRows(world, row, inputs["efc_id_in"][world, row], address, dofs)
+
+
+def contact_rows_of_islands(
+    inputs: dict[str, Any], world: np.ndarray, island: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the contact rows of a list of islands, which follow their other rows: each one's island, and its number.
+
+    The world's `nefc` does not bound them, since the other rows are still being counted on another stream.
+    """
+    begin = inputs["island_rowadr_in"][world, 2 * island + 1]
+    end = inputs["island_iefcadr_in"][world, island] + inputs["island_nefc_in"][world, island]
+    which, nth = _ranges(np.maximum(np.minimum(end, inputs["njmax_in"]) - begin, 0))
+    return which, begin[which] + nth
 
 
 def _ranges(lengths: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -33,7 +33,8 @@ def chain(name, links, x):
 def model(links=9, balls=2, option="", flags=""):
     """Return two chains on one static body, a forked tree, a mocap body and free balls, of which two touch."""
     free = "".join(
-        f'<body pos="{0.07 * n * n} 1 0"><freejoint/><geom name="ball{n}" size=".05"/></body>' for n in range(balls)
+        f'<body pos="{0.07 * n * n} 1 0"><freejoint/><geom name="ball{n}" size=".05" friction="1.{n}3"/></body>'
+        for n in range(balls)
     )
     return mujoco.MjModel.from_xml_string(f"""<mujoco><compiler angle="radian"/>
     <option impratio="3" {option}><flag {flags}/></option>

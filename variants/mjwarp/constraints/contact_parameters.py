@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from lab import Arguments, Family, Launch, Step
+from variants.contact_jac.rows import contact_rows_of_islands, is_contact_row
 from variants.launches import ceil_div, specialized_kernel
 from variants.mjwarp.constraints.soft_rows import require_soft_rows, row_arrays, row_macros, soft_allowances
 from variants.mjwarp.model_field import field_macros
@@ -20,11 +21,19 @@ _FRICTIONLESS = int(mujoco.mjtConstraint.mjCNSTR_CONTACT_FRICTIONLESS)
 _PYRAMIDAL = int(mujoco.mjtConstraint.mjCNSTR_CONTACT_PYRAMIDAL)
 
 
+def _contact_rows(inputs: dict[str, Any]) -> np.ndarray:
+    """Return the world and the number of each row that is set aside for a contact."""
+    if inputs["island_rowadr_in"] is None:
+        return np.array(np.nonzero(is_contact_row(inputs)))
+    world, island = np.nonzero(np.arange(inputs["island_nefc_in"].shape[1]) < inputs["nisland_in"][:, None])
+    which, row = contact_rows_of_islands(inputs, world, island)
+    return np.array([world[which], row])
+
+
 def allowance(**inputs: Any) -> dict[str, np.ndarray]:
     """Allow the rounding of each contact row's own terms, and other rows nothing."""
-    types = inputs["original_outputs"]["efc_type_out"]
-    exists = np.arange(types.shape[1]) < inputs["nefc_in"][:, None]
-    rows = np.nonzero(exists & np.isin(types, [_FRICTIONLESS, _PYRAMIDAL]) & (inputs["efc_id_out"] >= 0))
+    slots = _contact_rows(inputs)
+    rows = tuple(slots[:, inputs["efc_id_out"][*slots] >= 0])
     contact = inputs["efc_id_out"][rows]
     speed = np.abs(inputs["efc_Jqvel_in"][rows])
     return soft_allowances(inputs, rows, inputs["solref_in"][contact], inputs["solimp_in"][contact], speed)
