@@ -7,8 +7,9 @@ import mujoco
 import numpy as np
 
 from lab import Arguments, Family, Launch, Step, Unsupported
-from variants.launches import ceil_div, require_cuda, specialized_kernel
+from variants.launches import ceil_div, require_cuda, round_up, specialized_kernel
 from variants.mjwarp.model_field import field_macros
+from variants.mjwarp.small_batches import parts_per_world
 from variants.rigid.replacing import decline_if_set, require_known_launch
 
 _KERNEL = "nxn_broadphase"
@@ -51,11 +52,11 @@ def _require_supported(a: Arguments) -> None:
 
 @family.variant
 def packed_pairs(a: Arguments) -> list[Step]:
-    """Launch one warp per world, or several if a world has very many pairs."""
+    """Launch one warp per world, or several if there are few worlds or a world has very many pairs."""
     _require_supported(a)
     worlds, pairs = a.replaced_launches[_KERNEL].dim
     geoms = len(a.geom_type)
-    pairs_per_warp = min(pairs, _MAX_PAIRS_PER_WARP)
+    pairs_per_warp = min(pairs, round_up(ceil_div(pairs, parts_per_world(worlds)), 32), _MAX_PAIRS_PER_WARP)
     warps = min(_SHARED_BYTES_PER_BLOCK // (24 * geoms + 2 * pairs_per_warp), _MAX_WARPS_PER_BLOCK)
     fields = {name: getattr(a, name) for name in _MODEL_FIELDS}
     kernel = specialized_kernel(

@@ -11,6 +11,7 @@ import numpy as np
 from lab import Arguments, Family, Step, Unsupported
 from variants.inertia.problem import dof_actuator_table
 from variants.mjwarp.dynamics import rounding
+from variants.mjwarp.small_batches import parts_per_world
 from variants.rigid.replacing import decline_if_set, require_known_launch
 from variants.rigid.world_blocks import KernelArgument, Parameter, launch_world_blocks, require_rows
 
@@ -58,7 +59,7 @@ def damped_mass(a: Arguments) -> list[Step]:
         "damped_mass",
         args,
         worlds=worlds,
-        threads_per_world=nv,
+        threads_per_world=min(nv * parts_per_world(worlds), entries),
         shared_bytes_per_world=4 * nv,
         DOFS=nv,
         ENTRIES=entries,
