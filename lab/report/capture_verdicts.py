@@ -25,7 +25,7 @@ def capture_verdicts(runs: Sequence[CapturedRun]) -> list[Verdict]:
 
 
 def _swap_verdicts(original: CapturedRun, swapped: CapturedRun) -> list[Verdict]:
-    """Return the verdicts on both runs of a program, so that none of the program's own seems to be a replacement's."""
+    """Return the verdicts on both runs of a program. Its own come last, and none seems to be a replacement's."""
     # What counts is how well the program with replacements was checked.
     outdated = [] if swapped.is_faulty else list(_gaps(original.capture.kernels))
     own = [
@@ -34,7 +34,7 @@ def _swap_verdicts(original: CapturedRun, swapped: CapturedRun) -> list[Verdict]
         if verdict not in outdated
     ]
     already_faulty = {kernel.name for kernel in original.capture.kernels if kernel.status in ("wrong", "failed")}
-    return own + list(_run_verdicts(swapped, already_faulty))
+    return [*_run_verdicts(swapped, already_faulty), *own]
 
 
 def _run_verdicts(run: CapturedRun, already_faulty: Collection[str] = ()) -> Iterator[Verdict]:

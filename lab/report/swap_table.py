@@ -7,6 +7,8 @@ from lab.report import formatting as fmt
 from lab.report.capture_verdicts import order_cell
 from lab.report.document import Table
 
+_SLOWER = 1.1  # A replacement that costs this many times as much as its original always gets a row.
+
 
 def _replaced_kernels(swapped: CapturedRun) -> dict[str, list[str]]:
     """Return the names of all the kernels that each replacement is compared by, in either run.
@@ -26,7 +28,7 @@ def replaced_steps(original: CapturedRun, swapped: CapturedRun) -> dict[str, tup
 
 
 def swap_table(original: CapturedRun, swapped: CapturedRun, max_rows: int) -> Table:
-    """List the costliest replaced kernels, all other kernels and the whole program, before and after."""
+    """List the costliest replaced kernels, any slower ones, the rest and the whole program, before and after."""
 
     def row(name: str, old_cost: float, new_cost: float) -> dict[str, str]:
         """Return the cells of one row's name and costs."""
@@ -48,15 +50,17 @@ def swap_table(original: CapturedRun, swapped: CapturedRun, max_rows: int) -> Ta
         if name in after
     ]
     parts = sorted((part for part in parts if part[1]), key=lambda part: -_cost(part[1]))
+    more = [(name, old, new) for name, old, new in parts[max_rows:] if _cost(new) <= _SLOWER * _cost(old)]
     rows = [
         row(name, _cost(old), _cost(new))
         | {
             "bound by": _arrow(old[0].bound, new[0].bound),
             "order-dependent": _arrow(_order(old, original), _order(new, swapped)),
         }
-        for name, old, new in parts[:max_rows]
+        for name, old, new in parts
+        if (name, old, new) not in more
     ]
-    if more := parts[max_rows:]:
+    if more:
         old_more = sum(_cost(old) for _, old, _ in more)
         rows.append(row(f"{len(more)} more replaced", old_more, sum(_cost(new) for _, _, new in more)))
     old_rest = total_cost(original) - sum(_cost(old) for _, old, _ in parts)
