@@ -76,7 +76,8 @@ def kernel_stem(name: str) -> str:
 
 def swapped_in_name(replacements: Sequence[Replacement]) -> str:
     """Return what the results call these replacements together. A set's members go by the name of the set."""
-    return "+".join(dict.fromkeys(replacement.set_name or replacement.variant for replacement in replacements))
+    names = (f"{each.set_name} replacements" if each.set_name else each.variant for each in replacements)
+    return "+".join(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)

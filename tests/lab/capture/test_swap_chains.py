@@ -103,7 +103,7 @@ wp.capture_launch(captured.graph)
     done = swapped(tmp_path, body)
     assert launches(done) == {"scale to add": 3}
     assert "agrees with 'scale to add' in all 3 launches" in done.kernels["scale to add"]["reason"]
-    assert "Use fused" in comment(done)
+    assert "Use fused replacements" in comment(done)
 
 
 def test_the_originals_run_and_are_counted_when_a_chain_is_broken_or_declined(tmp_path):
