@@ -50,13 +50,14 @@ from variants.mjwarp import swaps
 trace = swap._trace_byte_uses
 swap._trace_byte_uses = lambda *arguments: ({}, trace(*arguments)[1])
 """
-# With this, a few worlds get the launch of a large batch, in which a warp loops over many pairs.
+# With this, a few worlds get the launch of a large batch, in which a warp loops over many pairs or rows.
 UNSPLIT = """
 from variants.mjwarp import small_batches
-from variants.mjwarp.collision.broadphase import family
+from variants.mjwarp.collision import broadphase
+from variants.mjwarp.constraints import contact_parameters
 
 small_batches._FILLING_WORLDS = 1
-swaps = [(family, "packed_pairs")]
+swaps = [(broadphase.family, "packed_pairs"), (contact_parameters.family, "contact_parameters")]
 """
 
 
@@ -81,10 +82,11 @@ def test_they_agree_where_only_the_writes_that_change_a_value_are_seen(tmp_path)
     assert "agrees with 'efc_contact_update' in all 3 launches" in done.kernels["efc_contact_update"]["reason"]
 
 
-def test_the_broadphase_agrees_as_it_is_launched_for_many_worlds(tmp_path):
+def test_they_agree_as_they_are_launched_for_many_worlds(tmp_path):
     write(tmp_path / "unsplit.py", UNSPLIT)
     done = swapped(tmp_path, "dense", "overflow", "boundary", swap="unsplit.py")
     assert "'packed_pairs' agrees" in done.kernels["nxn_broadphase"]["reason"]
+    assert "'contact_parameters' agrees" in done.kernels["efc_contact_update"]["reason"]
 
 
 def test_settings_that_are_not_implemented_are_declined(tmp_path):

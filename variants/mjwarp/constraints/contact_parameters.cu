@@ -2,6 +2,7 @@
 //
 // contact_parameters.py defines these macros, and those of soft_rows.h:
 //   WARPS                     warps, and so worlds, per block
+//   SHARES                    warps that take turns at a world's rows; blockIdx.y selects one
 //   ISLANDS                   slots per world for islands, or 0 if the rows are not ordered by island
 //   FRICTIONLESS, PYRAMIDAL   MuJoCo's types of a contact's row
 #include "soft_rows.h"
@@ -24,6 +25,7 @@ extern "C" __global__ void __maxnreg__(32)
     if (world >= worlds) return;
     const float2* invweights = body_invweight.of(world);
     const float friction_scale = *impratio_invsqrt.of(world), step = *timestep.of(world);
+    const int first = threadIdx.x % 32 + (SHARES > 1 ? 32 * blockIdx.y : 0);
 
     // Contact rows are the last rows of their world, or of their island.
     const int parts = ISLANDS ? nisland[world] : 1;
@@ -31,7 +33,7 @@ extern "C" __global__ void __maxnreg__(32)
         const size_t island = world * ISLANDS + part;
         const int begin = ISLANDS ? island_rowadr[island].y : ne[world] + nf[world] + nl[world];
         const int end = min(ISLANDS ? island_iefcadr[island] + island_nefc[island] : nefc[world], NJMAX);
-        for (int row = begin + threadIdx.x % 32; row < end; row += 32) {
+        for (int row = begin + first; row < end; row += 32 * SHARES) {
             const int contact = efc.id[world * NJMAX + row];
             if (contact < 0) continue;
             const bool has_friction = condim[contact] > 1;
