@@ -78,7 +78,7 @@ class CaptureSection(Origin):
     def summary(self, max_rows: int) -> list[Block]:
         """Return the effect of the swap if there was one, and otherwise the costliest kernels and callers."""
         if swapped := self._correct_swap:
-            notes = [*swapped.remarks, _warp_note(swapped)]
+            notes = [*_shortened(swapped.remarks, max_rows), _warp_note(swapped)]
             return without_empty(swap_table(self.original, swapped, max_rows), Bullets.from_notes(notes))
         if self.swapped:
             return []
@@ -310,6 +310,14 @@ def _notes(run: CapturedRun) -> list[str]:
         _warp_note(run),
         *run.notes,
     ]
+
+
+def _shortened(remarks: list[str], max_rows: int) -> list[str]:
+    """Return the remarks on a swap. Beside a shortened table, a long list must not crowd out the whole summary."""
+    kept = max_rows + 2
+    if max_rows >= MAX_SUMMARY_ROWS or len(remarks) <= kept + 1:
+        return remarks
+    return [*remarks[:kept], f"report.md has {len(remarks) - kept} more notes, and names every declined launch."]
 
 
 def _warp_note(run: CapturedRun) -> str:
