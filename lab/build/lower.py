@@ -202,7 +202,9 @@ class _Lowering:
         else:
             program.binaries[code.key] = code
             if ".tf32" in (code.ptx or ""):
-                program.hints.append(f"Kernel '{name}' multiplies in tf32, which keeps only about three digits.")
+                program.hints.append(
+                    f"Kernel '{name}' multiplies in tf32, which can explain errors from the third digit."
+                )
             sizes = [len(parameter.data) for parameter in parameters]
             if sizes != code.parameters:
                 raise Fault(f"Kernel '{name}' declares arguments of {code.parameters} bytes, but got {sizes}.")

@@ -95,7 +95,7 @@ class Driver:
                     allocation.invalid_reason = _FREED.format(location=operation.site.location)
                     self.session.free(allocation)
                 case _:
-                    self._run_and_time(operation)
+                    self._run_and_time(execution)
         self.listener.finished(execution, start)
         return start | {timeline: execution.number}
 
@@ -106,10 +106,12 @@ class Driver:
             self.session.swaps.end_chain()
         self.latest_timeline = timeline
 
-    def _run_and_time(self, operation: Operation) -> None:
+    def _run_and_time(self, execution: Execution) -> None:
+        operation = execution.operation
         recorder = self.session.recorder
         before = recorder.time_of(operation.name)
-        self.session.run(operation)
+        if replaced := self.session.run(operation):
+            self.hazards.note_replacement(execution, replaced)
         nominal_us = _NOMINAL_US if self.session.device.platform.simulated else 0.0
         self.elapsed_us += recorder.time_of(operation.name) - before or nominal_us
 

@@ -6,9 +6,10 @@ That of a kernel takes another run of it, on a copy of its memory. So it is trac
 import contextlib
 import functools
 import hashlib
+import itertools
 import re
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from lab.devices.simulator.program import SimulatedProgram
 from lab.errors import Fault, Unsupported
 from lab.model.dtypes import dtype_from_name
 from lab.model.platform import Gpu
+from lab.model.program import CopyOp, FillOp, Program, leaves
 from lab.ptx.hazards.streams import ATOMIC, READ, SITE_SHIFT, STRONG_READ, WRITE
 from lab.ptx.launch import Observers
 from lab.ptx.translate import translate
@@ -49,6 +51,16 @@ class Footprint(NamedTuple):
 
     ranges: Mapping[Allocation, list[Ranges]]
     is_traced: bool = False  # Whether its accesses have sites.
+
+
+class ReplacedWork(NamedTuple):
+    """A replacement that has passed in place of the latest launches on a stream."""
+
+    variant: str
+    name: str  # That of the kernel or the chain, in the results.
+    launches: int
+    footprint: Footprint
+    reject: Callable[[str], None]  # Marks the replacement as wrong, for this reason.
 
 
 class Conflict(NamedTuple):
@@ -118,6 +130,35 @@ def traced_footprint(
     return Footprint({allocation: [_runs(by_byte)] for allocation, by_byte in accesses.items()}, is_traced=True)
 
 
+def plan_footprint(program: Program, addresses: Mapping[str, int], allocations: Allocations, gpu: Gpu) -> Footprint:
+    """Run a variant's program in memory of its own, and return its footprint in the storages that have `addresses`.
+
+    It may have several kernels, so the sites of its accesses cannot be told.
+    """
+    loaded = SimulatedProgram(program, gpu, EveryBlock(Observers.FOOTPRINTS))
+    loaded.restore_inputs()
+    accesses = {name: np.zeros(program.storages[name].nbytes, np.uint32) for name in addresses}
+    for name, by_byte in accesses.items():
+        loaded.regions[name].uses = by_byte
+    loaded.run()
+    for op in leaves(program.ops):
+        if isinstance(op, FillOp | CopyOp) and op.storage in accesses:
+            accesses[op.storage][op.offset :][: op.nbytes] |= WRITE
+        if isinstance(op, CopyOp) and op.source in accesses:
+            accesses[op.source][op.source_offset :][: op.nbytes] |= READ
+    ranges: dict[Allocation, list[Ranges]] = {}
+    for name, by_byte in accesses.items():
+        if allocation := allocations.containing(addresses[name]):
+            ranges.setdefault(allocation, []).append(_runs(by_byte, addresses[name] - allocation.address))
+    return Footprint(ranges)
+
+
+def first_conflict(earlier: Footprint, later: Footprint, allocation: Allocation) -> Conflict | None:
+    """Return a conflict between two footprints in one allocation, if there is one."""
+    pairs = itertools.product(earlier.ranges.get(allocation, []), later.ranges.get(allocation, []))
+    return next(filter(None, itertools.starmap(find_conflict, pairs)), None)
+
+
 def estimated_footprint(
     launch: KernelLaunch, buffers: Mapping[Allocation, str], changed: Mapping[Allocation, np.ndarray]
 ) -> Footprint:
@@ -168,11 +209,11 @@ def _strided_ranges(allocation: Allocation, use: Use) -> Ranges:
     return _shared(Ranges(starts, starts + length, np.full(starts.size, WRITE if use.is_write else READ, np.uint32)))
 
 
-def _runs(accesses: np.ndarray) -> Ranges:
-    """Return the runs of equal items that are not zero, in an array that has an item for each byte."""
+def _runs(accesses: np.ndarray, offset: int = 0) -> Ranges:
+    """Return the runs of equal items that are not zero, in an array that has an item for each byte from `offset` on."""
     edges = np.concatenate([[0], np.flatnonzero(accesses[1:] != accesses[:-1]) + 1, [accesses.size]])
     used = np.flatnonzero(accesses[edges[:-1]]) if accesses.size else edges[:0]
-    return _shared(Ranges(edges[used], edges[used + 1], accesses[edges[used]].astype(np.uint32)))
+    return _shared(Ranges(offset + edges[used], offset + edges[used + 1], accesses[edges[used]].astype(np.uint32)))
 
 
 def _shared(ranges: Ranges) -> Ranges:

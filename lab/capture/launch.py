@@ -12,6 +12,7 @@ import numpy as np
 
 from lab.capture.allocations import Allocation, Allocations
 from lab.capture.copy_buffer import CopyBuffer
+from lab.capture.footprints import ReplacedWork
 from lab.capture.launch_memory import LaunchMemory
 from lab.capture.linked_memory import LinkedMemory
 from lab.capture.snapshots import ArgumentMemory
@@ -61,6 +62,7 @@ class LaunchResult:
     untimed_reason: str = ""  # Why the cost is unknown, if it is.
     written: set[int] | None = None  # The addresses of the allocations that it wrote, if the device can tell.
     indirect: Sequence[Allocation] = ()  # Those that it accessed although no argument points into them, likewise.
+    replaced: ReplacedWork | None = None  # Set if a replacement ran, and can be checked against other streams.
 
 
 def run_launch(state: DeviceState, launch: KernelLaunch, instrumented: bool) -> LaunchResult:

@@ -12,6 +12,7 @@ import numpy as np
 from kernel_lab_client.records import CallSite, Copy, CudaError, Fill, HostCall, Routine, Transfer, Use
 from lab.capture import work_checks
 from lab.capture.allocations import Allocation
+from lab.capture.footprints import ReplacedWork
 from lab.capture.launch import DeviceState, LaunchResult, run_launch, verify_in_place
 from lab.capture.operations import CONDITION, Operation
 from lab.capture.recorder import Recorder
@@ -59,8 +60,8 @@ class Session:
         self.swaps.end_chain()
         self.state.unwritten.free(allocation.address)
 
-    def run(self, operation: Operation) -> None:
-        """Run a kernel, a fill, a copy, a transfer or a routine."""
+    def run(self, operation: Operation) -> ReplacedWork | None:
+        """Run a kernel, a fill, a copy, a transfer or a routine. If a replacement ran instead, return what it did."""
         site = operation.site
         if not isinstance(operation.work, KernelLaunch) or operation.work.is_internal:
             self.swaps.end_chain()
@@ -70,8 +71,10 @@ class Session:
             case HostCall(run):
                 run()
             case KernelLaunch() as launch:
-                for allocation in self._launch(launch, operation).indirect:
+                result = self._launch(launch, operation)
+                for allocation in result.indirect:
                     operation.buffers.setdefault(allocation, allocation.name)
+                return result.replaced
             case Fill(address, size, pattern, is_internal):
                 fill = FillOp(operation.name, "to", 0, size, pattern)
                 self._run_fill_or_copy(fill, {"to": address}, site, is_internal)
@@ -95,6 +98,7 @@ class Session:
                     self._record_readback(source, size, site)
             case Routine() as routine:
                 self._run_routine(routine, operation)
+        return None
 
     def _record_readback(self, address: int, size: int, site: CallSite) -> None:
         """Keep what the host reads of a module's kernel's results. Warp's hook knows the types of its own arrays."""

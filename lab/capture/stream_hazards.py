@@ -2,9 +2,12 @@
 
 Footprints are compared only if two pieces of work are given the same allocation, and nothing orders them.
 A kernel's footprint may depend on its inputs, so those are saved for the latest launches until they are needed.
+
+In a swap, a race between the original kernels is the program's own. One that only a replacement has makes that wrong.
 """
 
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -17,9 +20,10 @@ from lab.capture.allocations import Allocation
 from lab.capture.footprints import (
     Conflict,
     Footprint,
+    ReplacedWork,
     declared_footprint,
     estimated_footprint,
-    find_conflict,
+    first_conflict,
     source_lines,
     traced_footprint,
 )
@@ -27,7 +31,7 @@ from lab.capture.launch import DeviceState
 from lab.capture.operations import Allocate, Free, HostAccess, Operation
 from lab.capture.recorder import Recorder
 from lab.capture.stream_order import Clock, Timeline, latest_before
-from lab.model.hazards import Hazard
+from lab.model.hazards import Hazard, unwaived
 from lab.ptx.hazards.streams import ATOMIC, FREED, STREAM_RACE, WRITE
 from lab.warp_adapter.kernel_launch import KernelLaunch
 
@@ -50,7 +54,9 @@ class Execution:
     earlier_work: int  # How many pieces of work the program had queued when it created this one's stream.
     first_used: list[Allocation] = field(default_factory=list)  # The allocations that no work was given before.
     inputs: dict[Allocation, np.ndarray] | None = None  # A kernel's memory from before it ran, while that is saved.
-    footprint: Footprint | None = None
+    footprint: Footprint | None = None  # Of the program's own work, even if a replacement ran instead.
+    replaced: ReplacedWork | None = None
+    chain: list["Execution"] = field(default_factory=list)  # The earlier launches that its replacement stands for too.
 
 
 class _Access(NamedTuple):
@@ -101,6 +107,12 @@ class StreamHazards:
                 self.check_pair(earlier, execution)
             if not isinstance(operation.work, HostAccess):  # That has finished already.
                 self._remember(execution)
+
+    def note_replacement(self, execution: Execution, replaced: ReplacedWork) -> None:
+        """Note that a replacement ran in place of the launch that is being checked, and of the rest of its chain."""
+        execution.replaced = replaced
+        latest = reversed(self.pending.get(execution.timeline, deque()))
+        execution.chain = list(itertools.islice(latest, replaced.launches - 1))
 
     def _unordered_before(self, clock: Clock) -> Iterator[Execution]:
         """Yield the work that may still be running at a point, and forget the work that the host has waited for."""
@@ -181,14 +193,42 @@ class StreamHazards:
     def check_pair(self, earlier: Execution, later: Execution) -> None:
         """Report a conflict in each allocation that two unordered pieces of work are both given."""
         for allocation in later.operation.buffers:
-            if allocation in earlier.operation.buffers:
-                conflicts = (
-                    find_conflict(first, second)
-                    for first in self.footprint(earlier).ranges.get(allocation, [])
-                    for second in self.footprint(later).ranges.get(allocation, [])
-                )
-                if conflict := next(filter(None, conflicts), None):
-                    self._report_race(earlier, later, allocation, conflict)
+            if conflict := self._own_conflict(earlier, later, allocation):
+                self._report_race(earlier, later, allocation, conflict)
+        if replaced := later.replaced or earlier.replaced:
+            self._check_replacement(replaced, earlier, later)
+
+    def _own_conflict(self, earlier: Execution, later: Execution, allocation: Allocation) -> Conflict | None:
+        """Return a conflict in an allocation between two pieces of the program's own work."""
+        if allocation not in earlier.operation.buffers or allocation not in later.operation.buffers:
+            return None
+        return first_conflict(self.footprint(earlier), self.footprint(later), allocation)
+
+    def _check_replacement(self, replaced: ReplacedWork, earlier: Execution, later: Execution) -> None:
+        """Reject the replacement of one of two pieces of work if they race in an array, and the originals do not."""
+        given_earlier = _buffers_of_chain(earlier)
+        for allocation, name in _buffers_of_chain(later).items():
+            if allocation not in given_earlier or self._is_setup_for(earlier, later, allocation):
+                continue
+            conflict = first_conflict(self._footprint_as_run(earlier), self._footprint_as_run(later), allocation)
+            originals = itertools.product([earlier, *earlier.chain], [later, *later.chain])
+            if not conflict or any(self._own_conflict(*pair, allocation) for pair in originals):
+                continue
+            first = _describe_as_run(earlier, conflict.earlier)
+            second = _describe_as_run(later, conflict.later)
+            buffer = name if later.replaced else given_earlier[allocation]
+            text = (
+                f"Race between streams on byte {conflict.offset} of buffer '{buffer}': "
+                f"{first.to('it')}, and {second.to('it')}, with nothing to order them."
+            )
+            hazard = Hazard(STREAM_RACE, replaced.name, buffer, list(dict.fromkeys(first.lines + second.lines)), text)
+            if unwaived([hazard], self.state.waivers):
+                replaced.reject(text)
+            else:
+                self.recorder.aggregate.add_hazard(hazard, "")
+
+    def _footprint_as_run(self, execution: Execution) -> Footprint:
+        return execution.replaced.footprint if execution.replaced else self.footprint(execution)
 
     def _report_race(self, earlier: Execution, later: Execution, allocation: Allocation, conflict: Conflict) -> None:
         """Report a race as a hazard of the later kernel, or of the earlier if the later work is not a kernel."""
@@ -256,9 +296,16 @@ def _without_repetitions(executions: list[Execution]) -> list[Execution]:
         if not isinstance(operation.work, KernelLaunch):
             accesses = tuple(operation.uses)
         elif execution.footprint:
-            accesses = tuple((allocation, *ranges) for allocation, ranges in execution.footprint.ranges.items())
+            footprints = [execution.footprint, *([execution.replaced.footprint] if execution.replaced else [])]
+            accesses = tuple((allocation, *ranges) for each in footprints for allocation, ranges in each.ranges.items())
         latest[operation.name, operation.site.location, accesses] = execution
     return sorted(latest.values(), key=lambda execution: execution.number)
+
+
+def _buffers_of_chain(execution: Execution) -> dict[Allocation, str]:
+    """Return the allocations that a piece of work is given, with those of the chain that was replaced with it."""
+    launches = [*execution.chain, execution]
+    return {allocation: name for each in launches for allocation, name in each.operation.buffers.items()}
 
 
 def _label(operation: Operation, allocation: Allocation) -> str:
@@ -268,11 +315,23 @@ def _label(operation: Operation, allocation: Allocation) -> str:
     return f"{noun} '{name}'" if name else f"the {noun} that was allocated at {allocation.location}"
 
 
+def _describe_as_run(execution: Execution, access: int) -> _Access:
+    """Do what `_describe_access` does, for the replacement if one ran."""
+    if not execution.replaced:
+        return _describe_access(execution, access)
+    called_at = execution.operation.site.location
+    return _Access(f"the replacement '{execution.replaced.variant}'", _verb(access), called_at, [called_at])
+
+
+def _verb(access: int) -> str:
+    return "writes" if access & WRITE else "updates" if access & ATOMIC else "reads" if access else "uses"
+
+
 def _describe_access(execution: Execution, access: int) -> _Access:
     """Describe an access from a footprint. It is 0 if nothing is known about it."""
     operation = execution.operation
     called_at = operation.site.location
-    verb = "writes" if access & WRITE else "updates" if access & ATOMIC else "reads" if access else "uses"
+    verb = _verb(access)
     match operation.work:
         case KernelLaunch() as launch:
             is_traced = execution.footprint and execution.footprint.is_traced

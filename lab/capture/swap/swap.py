@@ -16,6 +16,7 @@ import numpy as np
 
 from lab.build.lower import build
 from lab.capture.allocations import Allocation
+from lab.capture.footprints import ReplacedWork, plan_footprint
 from lab.capture.launch import DeviceState, LaunchResult, trace_byte_uses, verify_in_place
 from lab.capture.snapshots import (
     ArgumentMemory,
@@ -143,14 +144,19 @@ class Swap:
                 memory.restore_pointers(state.device)
                 result.indirect = indirect
                 return result
-        member = f" '{self.replacement.variant}'" if self.replacement.set_name else ""
-        self._stop(f"At launch {number},{member} in place of '{name}': {reason}", failure)
+        self._stop_at(number, name, reason, failure)
         memory.write(state.device, expected)
         return LaunchResult(untimed_reason="its replacement is wrong or has failed")
 
     def _stop(self, reason: str, failure: Failure | None) -> None:
         self.record.stop_reason = reason
         self.record.failure = failure
+
+    def _stop_at(self, number: int, name: str, reason: str, failure: Failure | None = None) -> None:
+        """Stop at a launch of the kernel or the chain `name`, unless an earlier launch has given a reason."""
+        member = f" '{self.replacement.variant}'" if self.replacement.set_name else ""
+        if self.is_active:
+            self._stop(f"At launch {number},{member} in place of '{name}': {reason}", failure)
 
     def _declines(self, device: Device, inputs: dict[str, Any]) -> bool:
         """Return whether the variant declines these inputs, and count that.
@@ -199,21 +205,27 @@ class Swap:
         verification = result.verification
         code = tuple(program.binaries)
         threads = max(math.prod(launch.dim) for launch in launches)
+        has_had_every_trial = loaded.has_had_every_trial
+        del loaded  # Its scratch and the executor's records take as much memory as a copy will.
         if not verification.mismatch and not is_idle and threads > 2 * self.verified_threads.get(code, 0):
             self.verified_threads[code] = threads
-            if not loaded.has_had_every_trial:
-                del loaded  # Its scratch and the executor's records take as much memory as the copy will.
+            if not has_had_every_trial:
                 verification.mismatch = _verify_copy(state.device, with_waivers, problem).mismatch
         if not verification.mismatch and is_idle and self.replacement.set_name and not self.record.launches:
             raise Unsupported("The original has written nothing so far, so the replacement is untested.")
         if not verification.mismatch:
             kernels = [launch.kernel.name for launch in launches]
             self.record.add_pass(program, verification, is_profiled, is_idle)
-            self.record.add_kernels(self.replacement.timed_name(kernels[-1]), kernels, program)
+            name = self.replacement.timed_name(kernels[-1])
+            self.record.add_kernels(name, kernels, program)
             platform = state.device.platform
             self.verified.add(
                 PassedLaunch(launches, memory, self.variant, problem, program, platform, is_idle, is_profiled)
             )
+            if is_profiled and platform.simulated:
+                footprint = plan_footprint(program, addresses, state.allocations, platform.gpu)
+                reject = functools.partial(self._stop_at, snapshot.number, name)
+                result.replaced = ReplacedWork(self.replacement.variant, name, len(launches), footprint, reject)
         return result
 
     def _validate_host_work(
