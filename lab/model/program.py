@@ -18,7 +18,10 @@ from lab.model.hazards import Waiver
 from lab.support.cache import digest
 
 # The declaration of a `__device__` variable in PTX, other than those that the compiler adds itself.
-_VARIABLE = re.compile(r"^(?:\.visible |\.weak )?\.global (?!.*(?:__cudart|__unnamed|\$str))", re.MULTILINE)
+_VARIABLE = re.compile(
+    r"^(?:\.visible |\.weak )?\.global (?!.*(?:__cudart|__unnamed|\$str))[^=;\[]*?(?P<name>[\w$]+)\s*[=;\[]",
+    re.MULTILINE,
+)
 
 
 class CodeStats(msgspec.Struct, frozen=True):
@@ -223,7 +226,15 @@ class Program:
     def may_keep_state(self) -> bool:
         """Whether the plan could cache an answer between runs, in Python or in a `__device__` variable."""
         has_call = any(type(op) is CallOp for op in leaves(self.ops))
-        return has_call or any(_VARIABLE.search(binary.ptx or "") for binary in self.binaries.values())
+        return has_call or any(_uses_a_variable(binary.ptx or "") for binary in self.binaries.values())
+
+
+def _uses_a_variable(ptx: str) -> bool:
+    """Return whether PTX names a `__device__` variable outside its declaration.
+
+    A Warp module that links MathDx declares dozens of its headers' constants as variables, and uses none of them.
+    """
+    return any(ptx.count(declaration["name"]) > 1 for declaration in _VARIABLE.finditer(ptx))
 
 
 def cubin_runs_on(compiled: int, arch: int) -> bool:

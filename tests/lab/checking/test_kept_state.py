@@ -1,6 +1,7 @@
 """Plans that keep state between runs, and go wrong only in a later one."""
 
 import numpy as np
+import pytest
 from msgspec.structs import replace
 
 from lab import Call, CudaKernel, Launch
@@ -28,6 +29,25 @@ __global__ void k(volatile float* x, float* y) {
 
 def launch_of(source, block_dim):
     return lambda a: [Launch(CudaKernel(source, "k"), len(a.x), [a.x, a.y], block_dim=block_dim)]
+
+
+@pytest.mark.parametrize(
+    ("variables", "statement", "may_keep_state"),
+    [
+        ("", "", False),
+        ("__device__ float last[4];", "last[threadIdx.x % 4] = x[0];", True),
+        ("__device__ int runs; __device__ int* counter = &runs;", "atomicAdd(counter, 1);", True),
+        ("", "static int runs; atomicAdd(&runs, 1);", True),
+    ],
+)
+def test_only_a_variable_that_the_code_uses_can_keep_state(variables, statement, may_keep_state):
+    """Linking with MathDx leaves unused declarations like the one that is added here."""
+    source = f"{variables} __global__ void k(const float* x, float* y) {{ y[threadIdx.x] = 0; {statement} }}"
+    program = load(double, launch_of(source, 32), "ptx", n=32)[0].program
+    unused = "\n.weak .global .align 4 .u32 _ZN2wp8capacityE = 1;\n"
+    for name, binary in program.binaries.items():
+        program.binaries[name] = replace(binary, ptx=binary.ptx + unused)
+    assert program.may_keep_state == may_keep_state
 
 
 def test_a_write_out_of_bounds_in_a_late_run_is_marked_as_one():
