@@ -9,9 +9,9 @@ import hashlib
 import itertools
 import re
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from lab.devices.simulator.program import SimulatedProgram
 from lab.errors import Fault, Unsupported
 from lab.model.dtypes import dtype_from_name
 from lab.model.platform import Gpu
-from lab.model.program import CopyOp, FillOp, Program, leaves
+from lab.model.program import CopyOp, FillOp, KernelOp, Leaf, Program, leaves
 from lab.ptx.hazards.streams import ATOMIC, READ, SITE_SHIFT, STRONG_READ, WRITE
 from lab.ptx.launch import Observers
 from lab.ptx.translate import translate
@@ -130,22 +130,24 @@ def traced_footprint(
     return Footprint({allocation: [_runs(by_byte)] for allocation, by_byte in accesses.items()}, is_traced=True)
 
 
-def plan_footprint(program: Program, addresses: Mapping[str, int], allocations: Allocations, gpu: Gpu) -> Footprint:
+def plan_footprint(
+    program: Program, addresses: Mapping[str, int], variables: dict[Any, Any], allocations: Allocations, gpu: Gpu
+) -> Footprint:
     """Run a variant's program in memory of its own, and return its footprint in the storages that have `addresses`.
 
+    `variables` are its `__device__` variables, which the run changes.
     It may have several kernels, so the sites of its accesses cannot be told.
     """
-    loaded = SimulatedProgram(program, gpu, EveryBlock(Observers.FOOTPRINTS))
+    loaded = SimulatedProgram(program, gpu, EveryBlock(Observers.FOOTPRINTS), InPlace({}, variables=variables))
     loaded.restore_inputs()
     accesses = {name: np.zeros(program.storages[name].nbytes, np.uint32) for name in addresses}
     for name, by_byte in accesses.items():
         loaded.regions[name].uses = by_byte
     loaded.run()
     for op in leaves(program.ops):
-        if isinstance(op, FillOp | CopyOp) and op.storage in accesses:
-            accesses[op.storage][op.offset :][: op.nbytes] |= WRITE
-        if isinstance(op, CopyOp) and op.source in accesses:
-            accesses[op.source][op.source_offset :][: op.nbytes] |= READ
+        for name, offset, size, kind in _copied_bytes(op):
+            if name in accesses:
+                accesses[name][offset:][:size] |= kind
     ranges: dict[Allocation, list[Ranges]] = {}
     for name, by_byte in accesses.items():
         if allocation := allocations.containing(addresses[name]):
@@ -153,10 +155,53 @@ def plan_footprint(program: Program, addresses: Mapping[str, int], allocations: 
     return Footprint(ranges)
 
 
+def _copied_bytes(op: Leaf) -> Iterator[tuple[str, int, int, int]]:
+    """Yield the storage, the offset, the size and the kind of each access that a step makes outside a kernel."""
+    if isinstance(op, FillOp | CopyOp):
+        yield op.storage, op.offset, op.nbytes, WRITE
+    if isinstance(op, CopyOp):
+        yield op.source, op.source_offset, op.nbytes, READ
+    for symbol in op.symbols if isinstance(op, KernelOp) else ():
+        yield symbol.source.storage, symbol.source.offset, symbol.source.nbytes, READ
+        if target := symbol.copy_back:
+            yield target.storage, target.offset, target.nbytes, WRITE
+
+
 def first_conflict(earlier: Footprint, later: Footprint, allocation: Allocation) -> Conflict | None:
     """Return a conflict between two footprints in one allocation, if there is one."""
     pairs = itertools.product(earlier.ranges.get(allocation, []), later.ranges.get(allocation, []))
     return next(filter(None, itertools.starmap(find_conflict, pairs)), None)
+
+
+def first_new_conflict(
+    pair: tuple[Footprint, Footprint], known_pairs: Sequence[tuple[Footprint, Footprint]], allocation: Allocation
+) -> Conflict | None:
+    """Return a conflict between two footprints, at a byte of an allocation where none of the known pairs has one."""
+    footprints = itertools.chain(pair, *known_pairs)
+    all_ranges = [ranges for footprint in footprints for ranges in footprint.ranges.get(allocation, [])]
+    # No access changes between one of these offsets and the next.
+    offsets = np.unique(np.concatenate([edges for ranges in all_ranges for edges in (ranges.starts, ranges.ends)]))
+
+    def accesses_of(footprint: Footprint) -> np.ndarray:
+        accesses = np.zeros(offsets.size, np.uint32)
+        for ranges in footprint.ranges.get(allocation, []):
+            following = np.searchsorted(ranges.ends, offsets, side="right")
+            is_inside = np.append(ranges.starts, np.iinfo(np.int64).max)[following] <= offsets
+            accesses[is_inside] |= ranges.accesses[following[is_inside]]
+        return accesses
+
+    earlier, later = map(accesses_of, pair)
+    is_new = _conflicts(earlier, later)
+    for known in known_pairs:
+        is_new &= ~_conflicts(*map(accesses_of, known))
+    first = is_new.argmax()
+    return Conflict(int(offsets[first]), int(earlier[first]), int(later[first])) if is_new[first] else None
+
+
+def _conflicts(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Return a mask of the positions at which two arrays of accesses do not commute."""
+    masks = [(earlier & first != 0) & (later & second != 0) for first, second in _CONFLICTING_KINDS]
+    return np.logical_or.reduce(masks)
 
 
 def estimated_footprint(

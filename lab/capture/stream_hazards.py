@@ -24,6 +24,7 @@ from lab.capture.footprints import (
     declared_footprint,
     estimated_footprint,
     first_conflict,
+    first_new_conflict,
     source_lines,
     traced_footprint,
 )
@@ -205,14 +206,13 @@ class StreamHazards:
         return first_conflict(self.footprint(earlier), self.footprint(later), allocation)
 
     def _check_replacement(self, replaced: ReplacedWork, earlier: Execution, later: Execution) -> None:
-        """Reject the replacement of one of two pieces of work if they race in an array, and the originals do not."""
+        """Reject the replacement of one of two pieces of work if they race on a byte, and the originals do not."""
         given_earlier = _buffers_of_chain(earlier)
         for allocation, name in _buffers_of_chain(later).items():
             if allocation not in given_earlier or self._is_setup_for(earlier, later, allocation):
                 continue
-            conflict = first_conflict(self._footprint_as_run(earlier), self._footprint_as_run(later), allocation)
-            originals = itertools.product([earlier, *earlier.chain], [later, *later.chain])
-            if not conflict or any(self._own_conflict(*pair, allocation) for pair in originals):
+            conflict = self._replacements_conflict(earlier, later, allocation)
+            if not conflict:
                 continue
             first = _describe_as_run(earlier, conflict.earlier)
             second = _describe_as_run(later, conflict.later)
@@ -226,6 +226,18 @@ class StreamHazards:
                 replaced.reject(text)
             else:
                 self.recorder.aggregate.add_hazard(hazard, "")
+
+    def _replacements_conflict(self, earlier: Execution, later: Execution, allocation: Allocation) -> Conflict | None:
+        """Return a conflict between two pieces of work as they ran, at a byte where the originals have none."""
+        as_run = self._footprint_as_run(earlier), self._footprint_as_run(later)
+        if not first_conflict(*as_run, allocation):
+            return None
+        racing_originals = [
+            (self.footprint(first), self.footprint(second))
+            for first, second in itertools.product([earlier, *earlier.chain], [later, *later.chain])
+            if self._own_conflict(first, second, allocation)
+        ]
+        return first_new_conflict(as_run, racing_originals, allocation)
 
     def _footprint_as_run(self, execution: Execution) -> Footprint:
         return execution.replaced.footprint if execution.replaced else self.footprint(execution)
@@ -336,7 +348,7 @@ def _describe_access(execution: Execution, access: int) -> _Access:
         case KernelLaunch() as launch:
             is_traced = execution.footprint and execution.footprint.is_traced
             lines = (source_lines(launch, access) if is_traced else []) or [launch.kernel.location]
-            where = f"{' from '.join(lines)} (launched at {called_at})"
+            where = f"{' from '.join(lines) or 'an unknown line'} (launched at {called_at})"
             return _Access(f"kernel '{operation.name}'", verb, where, [*lines, called_at])
         case Allocate():
             subject, verb = "the graph", "allocates"

@@ -17,11 +17,8 @@ from lab.model.dtypes import dtype_from_name, dtype_name
 from lab.model.hazards import Waiver
 from lab.support.cache import digest
 
-# The declaration of a `__device__` variable in PTX, other than those that the compiler adds itself.
-_VARIABLE = re.compile(
-    r"^(?:\.visible |\.weak )?\.global (?!.*(?:__cudart|__unnamed|\$str))[^=;\[]*?(?P<name>[\w$]+)\s*[=;\[]",
-    re.MULTILINE,
-)
+_VARIABLE = re.compile(r"(?<!\S)\.global [^=;\[\n]*?(?P<name>[\w$]+)\s*[=;\[]")  # A `__device__` variable in PTX.
+_COMPILERS_CONSTANTS = ("__cudart", "__unnamed", "$str")  # How the names of its tables and strings begin.
 
 
 class CodeStats(msgspec.Struct, frozen=True):
@@ -234,7 +231,8 @@ def _uses_a_variable(ptx: str) -> bool:
 
     A Warp module that links MathDx declares dozens of its headers' constants as variables, and uses none of them.
     """
-    return any(ptx.count(declaration["name"]) > 1 for declaration in _VARIABLE.finditer(ptx))
+    names = (declaration["name"] for declaration in _VARIABLE.finditer(ptx))
+    return any(ptx.count(name) > 1 for name in names if not name.startswith(_COMPILERS_CONSTANTS))
 
 
 def cubin_runs_on(compiled: int, arch: int) -> bool:

@@ -156,7 +156,7 @@ class CaptureSection(Origin):
     def _swap_answer(self, swapped: CapturedRun) -> Answer:
         """Say whether the program with replacements is correct, and how much faster it is."""
         if swapped.is_faulty:
-            outcome = "the results do not agree" if swapped.status == "wrong" else "the swap failed"
+            outcome = "it fails the check" if swapped.status == "wrong" else "the swap failed"
             return Answer(f"Do not use {swapped.variant}", f"{outcome}, so no time is given", "bad")
         if not swapped.capture.swapped:
             return Answer("Nothing was swapped", "every replacement declined its launches", "caution")

@@ -199,6 +199,7 @@ class Swap:
 
         addresses = {name: address for name, address in memory.addresses.items() if name in program.storages}
         with_waivers = replace(program, waivers=[*program.waivers, *state.waivers])
+        variables_before = {key: replace(own, bytes=own.bytes.copy()) for key, own in self.variables.items()}
         loaded = state.device.load(with_waivers, InPlace(addresses, is_profiled, self.variables, unwritten))
         loaded.check_budget = CheckBudget(lambda kernel: Coverage.ALL)
         result = verify_in_place(state, loaded, addresses, problem)
@@ -223,7 +224,7 @@ class Swap:
                 PassedLaunch(launches, memory, self.variant, problem, program, platform, is_idle, is_profiled)
             )
             if is_profiled and platform.simulated:
-                footprint = plan_footprint(program, addresses, state.allocations, platform.gpu)
+                footprint = plan_footprint(program, addresses, variables_before, state.allocations, platform.gpu)
                 reject = functools.partial(self._stop_at, snapshot.number, name)
                 result.replaced = ReplacedWork(self.replacement.variant, name, len(launches), footprint, reject)
         return result
@@ -292,9 +293,10 @@ def _trace_byte_uses(
 
 def _verify_copy(device: Device, program: Program, problem: Problem) -> Verification:
     """Verify a program with all of its trials, in memory of its own. Without a GPU, every block is instrumented."""
+    simulator = open_device("ptx", device.platform.gpu)
     if device.platform.simulated:
-        return verify(open_device("ptx", device.platform.gpu).load(program), problem)
-    return verify(device.load(program, InPlace({}, instrumented=False)), problem)
+        return verify(simulator.load(program), problem, simulator=simulator)
+    return verify(device.load(program, InPlace({}, instrumented=False)), problem, simulator=simulator)
 
 
 def _validate_drop_in(program: Program) -> None:

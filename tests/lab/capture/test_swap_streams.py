@@ -26,6 +26,7 @@ def other(n: wp.array[int], marks: wp.array[int]):
 def racing(n: wp.array[int], marks: wp.array[int]):
     if wp.tid() == 0:
         n[0] = 5
+        n[1] = 5
 
 n, marks = wp.zeros(4, dtype=int)[2:], wp.zeros(128, dtype=int)
 side = wp.Stream()
@@ -36,8 +37,9 @@ def on_side():
 
 if "late" not in sys.argv:
     on_side()
-wp.launch(count, 64, [n])
-wp.launch(mark, 64, [marks])
+for _ in range(2 if "twice" in sys.argv else 1):
+    wp.launch(count, 64, [n])
+    wp.launch(mark, 64, [marks])
 if "late" in sys.argv:
     on_side()
 wp.synchronize()
@@ -61,6 +63,19 @@ def atomic(a):
 @family.variant
 def plain(a):
     return plan(a, "if (i == 0) *n += 64;")
+
+@family.variant
+def plain_later(a):
+    return plan(a, "static int runs; if (i == 0) { if (runs++) *n += 64; else atomicAdd(n, 64); }")
+
+@family.variant
+def through_a_symbol(a):
+    kernel = CudaKernel("__device__ int copy[2];" + SOURCE % "if (i == 0) copy[0] += 64;", "fused")
+    return [Launch(kernel, 64, [a.count["n"], a.mark["marks"]], block_dim=64, symbols={"copy": a.count["n"]})]
+
+@family.variant
+def rewrites_a_neighbour(a):
+    return plan(a, "if (i == 0) { atomicAdd(n, 64); volatile int* next = n + 1; *next = *next; }")
 
 @family.variant
 def writes_back(a):
@@ -87,6 +102,16 @@ def test_a_plain_sum_in_place_of_a_shared_atomic_is_wrong_and_is_not_stored(orde
 
 def test_a_copy_over_what_another_stream_writes_is_wrong(tmp_path):
     assert "byte 256 of buffer 'marks'" in swapped(tmp_path, "writes_back", status=1)[0]
+
+
+@pytest.mark.parametrize("variant", ["plain_later", "through_a_symbol"])
+def test_a_race_in_a_later_launch_or_in_the_copy_of_a_symbol_is_found(variant, tmp_path):
+    assert "Race between streams on byte 8 of buffer 'n'" in swapped(tmp_path, variant, "twice", status=1)[0]
+
+
+def test_the_programs_own_race_does_not_hide_one_on_other_bytes_of_the_array(tmp_path):
+    comment, _ = swapped(tmp_path, "rewrites_a_neighbour", "racing", status=1)
+    assert "Race between streams on byte 12 of buffer 'n': kernel 'racing' writes it" in comment
 
 
 def test_atomics_and_separate_parts_of_an_array_do_not_race(tmp_path):

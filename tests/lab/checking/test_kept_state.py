@@ -37,6 +37,8 @@ def launch_of(source, block_dim):
         ("", "", False),
         ("__device__ float last[4];", "last[threadIdx.x % 4] = x[0];", True),
         ("__device__ int runs; __device__ int* counter = &runs;", "atomicAdd(counter, 1);", True),
+        ("__device__ int runs__unnamed;", "atomicAdd(&runs__unnamed, 1);", True),
+        ("", 'if (x[0] == 9) printf("%f", sinf(x[1]));', False),
         ("", "static int runs; atomicAdd(&runs, 1);", True),
     ],
 )
