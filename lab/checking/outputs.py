@@ -18,6 +18,13 @@ from lab.model.results import Distribution
 _MAX_ATOMICS_SHOWN = 3
 
 
+def run_for_outputs(loaded: LoadedProgram) -> dict[str, np.ndarray]:
+    """Run a program from its initial inputs, and return a copy of each output."""
+    loaded.reset(0, inputs=True)
+    loaded.run()
+    return {name: loaded.result(view).copy() for name, view in loaded.program.outputs.items()}
+
+
 def check_trials(loaded: LoadedProgram, problem: Problem, once: bool) -> Verification:
     """Run every trial that the device asks for, or with `once` only the first, and stop at the first wrong output."""
     program = loaded.program

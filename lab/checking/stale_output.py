@@ -6,16 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lab.checking.changed_inputs import scaled_together
 from lab.checking.compare import compare_output
-from lab.devices.base import Device, InPlace, LoadedProgram
+from lab.checking.outputs import run_for_outputs
+from lab.devices.base import Device, LoadedProgram
 from lab.errors import CaseError, UsageError, as_case_error
-from lab.model.buffers import Data
-from lab.model.dtypes import is_float
 from lab.model.family import Batch, Family
 from lab.model.problem import Problem, problem_from
 from lab.model.program import Program
-
-_SCALE = 0.75
 
 
 @dataclass
@@ -73,11 +71,11 @@ def _check_on_scaled_inputs(loaded: LoadedProgram, problem: Problem, other_input
 
     Scaled inputs may be invalid for the kernel, so other errors on them are not held against it.
     """
-    before = _run_for_outputs(loaded)
+    before = run_for_outputs(loaded)
     try:
         with as_case_error():
             scaled = other_inputs.add_reference(problem_from(other_inputs.family, _scaled_inputs(problem)))
-            after = _run_for_outputs(_with_inputs(loaded, scaled, other_inputs))
+            after = run_for_outputs(_with_inputs(loaded, scaled, other_inputs))
     except (CaseError, UsageError):
         return ""
     for name, values in after.items():
@@ -86,78 +84,19 @@ def _check_on_scaled_inputs(loaded: LoadedProgram, problem: Problem, other_input
     return ""
 
 
-def check_against_fresh_copy(simulator: Device, program: Program, problem: Problem) -> str:
-    """Return a mismatch if a program's answer on scaled inputs depends on whether it has run on the real ones before.
-
-    This needs no reference for the scaled inputs, which a replacement does not have.
-    A simulated device gives each loaded program its own variables, and runs the threads of both in the same order.
-    """
-    scaled = _with_scaled_storages(program, problem)
-    try:
-        with as_case_error():
-            first_answers = _run_for_outputs(simulator.load(scaled, InPlace({}, instrumented=False)))
-            used = simulator.load(program, InPlace({}, instrumented=False))
-            _run_for_outputs(used)
-            used.program = scaled
-            later_answers = _run_for_outputs(used)
-    except CaseError:  # Scaled inputs may be invalid for the kernel.
-        return ""
-    for name, later in later_answers.items():
-        first = first_answers[name]
-        output = problem.outputs[name]
-        output = replace(output, expected=Data(first), allowance=output.element_allowances())
-        if later.tobytes() != first.tobytes() and (mismatch := compare_output(name, later, output)[1]):
-            return f"It remembers an earlier launch, and so is wrong when its inputs are then scaled: {mismatch}."
-    return ""
-
-
-def _run_for_outputs(loaded: LoadedProgram) -> dict[str, np.ndarray]:
-    loaded.reset(0, inputs=True)
-    loaded.run()
-    return {name: loaded.result(view).copy() for name, view in loaded.program.outputs.items()}
-
-
 def _scaled_inputs(problem: Problem) -> Batch:
     """Return the problem's inputs, scaled."""
     index: np.ndarray | int = 0
     states = {}
     shared = dict(problem.scalars)
-    has_floats = any(is_float(data.array.dtype) for data in problem.inputs.values())
-    for name, data in problem.inputs.items():
-        values = _scaled(data.array, has_floats)
+    for name, values in scaled_together(problem.inputs).items():
+        data = problem.inputs[name]
         if data.index:
             states[name] = values
             index = data.index.array
         else:
             shared[name] = values
     return Batch(states, index, shared=shared)
-
-
-def _with_scaled_storages(program: Program, problem: Problem) -> Program:
-    """Return a program with its inputs scaled, except those that hold pointers or that its plan was made from."""
-    inputs = {
-        name: storage.data
-        for name, storage in program.storages.items()
-        if storage.data and name in problem.inputs and not storage.pointers and name not in program.read_on_host
-    }
-    has_floats = any(is_float(data.array.dtype) for data in inputs.values())
-    storages = dict(program.storages)
-    for name, data in inputs.items():
-        scaled = replace(data, array=_scaled(data.array, has_floats))
-        storages[name] = replace(storages[name], data=scaled)
-    return replace(program, storages=storages)
-
-
-def _scaled(values: np.ndarray, has_floats: bool) -> np.ndarray:
-    """Return other values for an input.
-
-    Integers may describe structure, so they change only if no input has floats. Halving keeps an index in range.
-    """
-    if is_float(values.dtype):
-        return (values * _SCALE).astype(values.dtype)
-    if has_floats or values.dtype.names:
-        return values
-    return ~values if values.dtype.kind == "b" else values // 2
 
 
 def _input_keys(problem: Problem) -> list[str]:

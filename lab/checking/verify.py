@@ -1,11 +1,13 @@
 """The one function that decides whether a case is right, for `run`, `check`, `tune`, `capture` and `--swap`."""
 
+from lab.checking.kept_state import check_kept_state
 from lab.checking.outputs import check_trials
-from lab.checking.stale_output import OtherInputs, check_against_fresh_copy, check_on_other_inputs
+from lab.checking.stale_output import OtherInputs, check_on_other_inputs
 from lab.checking.verification import Verification
 from lab.checking.weak_checks import weak_check_warnings
-from lab.devices.base import Device, LoadedProgram
+from lab.devices.base import LoadedProgram
 from lab.model.hazards import describe_hazards, unwaived
+from lab.model.platform import Gpu
 from lab.model.problem import Problem
 
 _REPEATS = 16  # How often a plan that may keep state is run again, in case it is right only at first.
@@ -16,7 +18,7 @@ def verify(
     problem: Problem | None,
     other_inputs: OtherInputs | None = None,
     once: bool = False,
-    simulator: Device | None = None,
+    simulated_gpu: Gpu | None = None,
 ) -> Verification:
     """Run a program, and decide whether it is right. Afterwards `loaded.report` holds what the device observed.
 
@@ -34,7 +36,8 @@ def verify(
         problem: The expected outputs. A launch of a captured application has none, so only its hazards count.
         other_inputs: How to build the program for other inputs. A pack cannot do that, and passes None.
         once: Run a single trial. This is for a program in an application's memory, and for a check after timing.
-        simulator: Without `other_inputs`, the device on which to look for a cached answer.
+        simulated_gpu: The GPU to simulate in looking for state in `__device__` variables.
+            By default that is done only if the device of `other_inputs` is simulated, and has run every block.
     """
     program = loaded.program
     result = _verify_on(loaded, problem, once)
@@ -42,8 +45,10 @@ def verify(
         first_report = loaded.report  # Each of the runs below starts a new one.
         if other_inputs:
             result.mismatch = check_on_other_inputs(loaded, problem, other_inputs, _mismatch_in_one_trial)
-        elif simulator:
-            result.mismatch = check_against_fresh_copy(simulator, program, problem)
+            if other_inputs.device.platform.simulated and not result.sampled:
+                simulated_gpu = other_inputs.device.platform.gpu
+        if simulated_gpu and not result.mismatch:
+            result.mismatch = check_kept_state(program, problem, simulated_gpu)
         if not result.mismatch:
             result.mismatch = _mismatch_when_repeated(loaded, problem)
         result.overran = loaded.overrun_storage() is not None

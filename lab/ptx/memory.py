@@ -16,6 +16,7 @@ from lab.ptx.abi import C, slot_address
 from lab.ptx.build import engine
 
 WRITTEN: int = C.WRITTEN  # The bit of an item of `Region.uses` that says that the byte was written.
+READ_FIRST: int = C.READ_FIRST  # The bit that says that it was read before any write.
 NEVER_WRITTEN: int = C.NEVER_WRITTEN  # The item of `Region.unwritten` for a byte that nothing has written.
 
 

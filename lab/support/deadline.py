@@ -70,3 +70,13 @@ def deadline_paused() -> Iterator[None]:
         yield
     finally:
         deadline.expires_at = time.monotonic() + seconds_left
+
+
+@contextlib.contextmanager
+def separate_deadline(seconds: float) -> Iterator[None]:
+    """Give the body a time limit of its own, and stop the current case's clock meanwhile.
+
+    The parent cannot see this limit, so the body must ask `deadline_passed`.
+    """
+    with deadline_paused(), Deadline().for_case(NO_CASE, seconds):
+        yield

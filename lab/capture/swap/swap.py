@@ -293,10 +293,10 @@ def _trace_byte_uses(
 
 def _verify_copy(device: Device, program: Program, problem: Problem) -> Verification:
     """Verify a program with all of its trials, in memory of its own. Without a GPU, every block is instrumented."""
-    simulator = open_device("ptx", device.platform.gpu)
+    gpu = device.platform.gpu
     if device.platform.simulated:
-        return verify(simulator.load(program), problem, simulator=simulator)
-    return verify(device.load(program, InPlace({}, instrumented=False)), problem, simulator=simulator)
+        return verify(open_device("ptx", gpu).load(program), problem, simulated_gpu=gpu)
+    return verify(device.load(program, InPlace({}, instrumented=False)), problem, simulated_gpu=gpu)
 
 
 def _validate_drop_in(program: Program) -> None:

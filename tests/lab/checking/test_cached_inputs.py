@@ -1,0 +1,79 @@
+"""Plans that carry a part of their inputs into the next run, and sound plans that also use variables."""
+
+import numpy as np
+import pytest
+
+from lab import CudaKernel, Family, Launch, run
+from lab.checking.verify import verify
+from lab.model.platform import Gpu
+from tests.support import load
+
+SOURCE = """
+__device__ int runs[32], kept[32];
+__device__ float scratch[32];
+__global__ void k(const float* x, const int* at, const int* shift, const float* load, float* y) {
+    const int i = threadIdx.x;
+    const float sum = fabsf(x[at[i]]) + shift[0] + load[i];
+    %s
+}"""
+
+CACHES = {
+    "an index": ("at", "at[i]", "fabsf(x[kept[i]]) + shift[0] + load[i]"),
+    "a zero count": ("shift", "shift[0]", "sum - shift[0] + kept[i]"),
+    "a sign": ("x", "x[at[i]] < 0 ? -1 : 1", "kept[i] * x[at[i]] + shift[0] + load[i]"),
+    "which floats are zero": ("load", "load[i] != 0", "kept[i] ? sum : sum - load[i]"),
+}
+
+SOUND = {
+    "a count of runs": "runs[i]++; y[i] = sum;",
+    "a cache with a whole key": "if (!runs[i]++ || scratch[i] != sum) scratch[i] = sum; y[i] = scratch[i];",
+    # With other indices, some of the scratch would be read without having been written.
+    "scratch for a permutation": "scratch[at[i]] = x[at[i]]; __syncthreads(); y[i] = sum + scratch[i] - x[i];",
+    "a loop that is endless on other inputs": "do atomicAdd(runs + i, 1); while (*(volatile int*)shift); y[i] = sum;",
+}
+
+
+def make(rng):
+    """Only `x` depends on the seed, and its signs do not."""
+    return {
+        "x": (1 + rng.random(32, np.float32)) * np.resize(np.float32([1, -1]), 32),
+        "at": np.arange(32, dtype=np.int32)[::-1].copy(),
+        "shift": np.zeros(1, np.int32),
+        "load": np.zeros(32, np.float32),
+    }
+
+
+def gather():
+    return Family("gather", make, lambda x, at, shift, load: {"y": np.abs(x[at]) + shift[0] + load})
+
+
+def plan_of(statements):
+    kernel = CudaKernel(SOURCE % statements, "k")
+    return lambda a: [Launch(kernel, 32, [a.x, a.at, a.shift, a.load, a.y], block_dim=32)]
+
+
+def caching(kind):
+    _, cached, answer = CACHES[kind]
+    return plan_of(f"if (!runs[i]++) kept[i] = {cached}; y[i] = {answer};")
+
+
+def mismatch_of(plan):
+    return verify(*load(gather(), plan, "ptx"), simulated_gpu=Gpu(90)).mismatch
+
+
+@pytest.mark.parametrize("kind", CACHES)
+def test_a_cache_that_scaling_does_not_show_is_wrong_and_its_input_is_named(kind):
+    assert f"It remembers an earlier launch, and so is wrong when '{CACHES[kind][0]}' is" in mismatch_of(caching(kind))
+
+
+@pytest.mark.parametrize("kind", SOUND)
+def test_a_sound_use_of_variables_passes(kind):
+    assert mismatch_of(plan_of(SOUND[kind])) == ""
+
+
+def test_run_finds_a_cached_input_that_no_seed_changes():
+    family = gather()
+    family.variant(name="plain")(plan_of("y[i] = sum;"))
+    family.variant(name="caches")(caching("an index"))
+    rows = run(family, devices=["ptx", "predict:h100"]).rows
+    assert {(row["variant"], row["status"]) for row in rows} == {("plain", "ok"), ("caches", "wrong")}
