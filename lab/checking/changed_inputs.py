@@ -27,18 +27,23 @@ def scaled_together(inputs: Mapping[str, Data]) -> dict[str, np.ndarray]:
     return arrays
 
 
-def changed_alone(values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def changed_alone(name: str, values: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """Yield a phrase and an array for each change of one input. These may well be invalid for the kernel.
 
     Scaling keeps the signs, the order and the zeros of floats, and a plan could have cached any of those.
+    Each change is made to a random half of the elements and then to the others, which also upsets their distances.
     """
     if values.dtype.names:
-        changes = {"reversed": np.flip(values)}
+        changes = {"swaps": np.flip(values)}
     elif values.dtype.kind == "b":
-        changes = {"inverted": ~values}
+        changes = {"inverts": ~values}
     elif is_float(values.dtype):
-        changes = {"negated": -values, "increased by 1": values + 1}
+        changes = {"negates": -values, "adds 1 to": values + 1}
     else:
-        changes = {"halved": values // 2, "increased by 1": values + 1}
-    for change, changed in changes.items():
-        yield change, np.array(changed, values.dtype, order="C")
+        changes = {"halves": values // 2, "adds 1 to": values + 1}
+    in_first_half = np.random.default_rng(0).permutation(values.size).reshape(values.shape) < values.size / 2
+    for change, all_changed in changes.items():
+        for half in (in_first_half, ~in_first_half):
+            changed = np.where(half, np.asarray(all_changed, values.dtype), values)
+            if changed.tobytes() != values.tobytes():
+                yield f"{change} some elements of '{name}'", changed

@@ -1,116 +1,187 @@
-"""Catches a plan whose answer depends on what an earlier run left in its `__device__` variables.
+"""Catches a plan whose answer depends on earlier inputs, through what it keeps in `__device__` variables.
 
-The plan runs twice on changed inputs: with new variables, and with those that a run on the real inputs has left.
-The two answers must agree, so no reference is needed for the changed inputs.
+The plan runs twice on changed inputs: after earlier runs on the real inputs, and after as many on the changed ones.
+The two answers must agree, so no reference is needed for the changed inputs, and a count of runs does no harm.
 Those inputs may be invalid for the kernel. The PTX executor survives that, and runs threads in a fixed order.
 """
 
 import time
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lab.checking.changed_inputs import changed_alone, scaled_together
+from lab.checking.changed_inputs import changed_alone
 from lab.checking.compare import compare_output
 from lab.checking.outputs import run_for_outputs
 from lab.devices.base import InPlace
 from lab.devices.simulator.program import SimulatedProgram
 from lab.errors import CaseError, as_case_error
 from lab.model.buffers import Data
+from lab.model.dtypes import is_float, widen_bfloat16
 from lab.model.platform import Gpu
-from lab.model.problem import Problem
+from lab.model.problem import Output, Problem
 from lab.model.program import Program
-from lab.ptx.memory import READ_FIRST, Region
+from lab.model.tolerances import default_allowance, largest_magnitude
+from lab.ptx.memory import READ_FIRST
 from lab.support.deadline import separate_deadline
 
+# Enough to get past a warm-up. It is prime, so that a cache is unlikely to be refreshed in the very next run.
+_EARLIER_RUNS = 7
 # A changed input may make a loop endless, so a run on it may take only this much longer than one on the real inputs.
 _SLOWDOWN_LIMIT = 10
-_EXTRA_SECONDS = 2
+_EXTRA_SECONDS = 1
+
+_Answer = dict[str, np.ndarray]  # The values of each output.
+
+
+@dataclass
+class _CarriedBytes:
+    """The bytes of one variable that a run reads before it writes them."""
+
+    label: str
+    mask: np.ndarray
+    values: np.ndarray
+    is_changed: bool  # Whether the earlier runs have changed any of them.
+
+
+@dataclass
+class _History:
+    """What the earlier runs on the real inputs have shown."""
+
+    carried: dict[Hashable, _CarriedBytes]
+    time_limit: float  # For one run, in seconds.
+
+
+@dataclass
+class _Answers:
+    """A program's two answers to changed inputs, and the labels of the variables that differed before them."""
+
+    after_real_inputs: _Answer
+    after_own_inputs: _Answer
+    differing_variables: list[str]
 
 
 def check_kept_state(program: Program, problem: Problem, gpu: Gpu) -> str:
-    """Return a mismatch if an earlier run changes a program's answer, or an empty string."""
+    """Return a mismatch if the inputs of earlier runs change a program's answer, or an empty string."""
     if program.calls_python:  # Host code could crash on invalid inputs.
         return ""
-    used = SimulatedProgram(program, gpu, in_place=InPlace({}, instrumented=False))
-    started_at = time.monotonic()
     try:
         with as_case_error():
-            run_for_outputs(used)
-            time_limit = _SLOWDOWN_LIMIT * (time.monotonic() - started_at) + _EXTRA_SECONDS
-            left_behind = _copies(used.in_place.variables)
-            carries_state = _reads_what_it_left(used)
+            history = _run_on_real_inputs(program, gpu)
     except CaseError:  # The executor may not support a kernel that has passed on a GPU.
         return ""
-    del used
+    if not any(carried.is_changed for carried in history.carried.values()):
+        return ""  # Its variables are constant tables, scratch, or counters that it resets.
 
-    for change, changed in _changed_programs(program, problem, each_input=carries_state):
+    for change, changed in _changed_programs(program):
         try:
-            with as_case_error(), separate_deadline(2 * time_limit):
-                first_answers = _answers(changed, gpu, {})
-                later_answers = _answers(changed, gpu, _copies(left_behind))
+            with as_case_error():
+                answers = _answers_after_both_histories(changed, gpu, history)
         except CaseError:
             continue
-        if mismatch := _first_mismatch(later_answers, first_answers, problem):
-            return f"It remembers an earlier launch, and so is wrong when {change}: {mismatch}."
+        if answers and (mismatch := _first_mismatch(answers.after_real_inputs, answers.after_own_inputs, problem)):
+            return (
+                f"It remembers the inputs of an earlier launch in {' or '.join(answers.differing_variables)}. "
+                f"When the lab {change}, the answer depends on whether earlier launches had the old values: {mismatch}."
+            )
     return ""
 
 
-def _reads_what_it_left(used: SimulatedProgram) -> bool:
-    """Run a program again, and return whether it reads a byte of a variable that its first run has changed.
+def _load(program: Program, gpu: Gpu) -> SimulatedProgram:
+    return SimulatedProgram(program, gpu, in_place=InPlace({}, instrumented=False))
 
-    That is not so for a constant table, for scratch that is written before it is read, or for a counter that is reset.
+
+def _run_on_real_inputs(program: Program, gpu: Gpu) -> _History:
+    """Run a program several times, and then trace what one more run reads."""
+    loaded = _load(program, gpu)
+    for _ in range(_EARLIER_RUNS):
+        started_at = time.monotonic()
+        run_for_outputs(loaded)
+    time_limit = _SLOWDOWN_LIMIT * (time.monotonic() - started_at) + _EXTRA_SECONDS
+
+    variables = {key: variable for key, variable in loaded.in_place.variables.items() if not variable.constant}
+    left_behind = {key: variable.bytes.copy() for key, variable in variables.items()}
+    uses = {key: np.zeros(variable.bytes.size, np.uint8) for key, variable in variables.items()}
+    for key, variable in variables.items():
+        variable.uses = uses[key]
+    loaded.trace_byte_uses()
+
+    carried = {}
+    for key, variable in variables.items():
+        is_carried = (uses[key] & READ_FIRST) != 0
+        initial = np.frombuffer(loaded.memory.initial_values[key], np.uint8)
+        values = left_behind[key][is_carried]
+        carried[key] = _CarriedBytes(variable.label, is_carried, values, bool((values != initial[is_carried]).any()))
+    return _History(carried, time_limit)
+
+
+def _changed_programs(program: Program) -> Iterator[tuple[str, Program]]:
+    """Yield a phrase for each change of one input, and the program with that change."""
+    for name, storage in program.storages.items():
+        if storage.data and not storage.pointers:
+            for change, array in changed_alone(name, storage.data.array):
+                changed = replace(storage, data=replace(storage.data, array=array))
+                yield change, replace(program, storages={**program.storages, name: changed})
+
+
+def _answers_after_both_histories(changed: Program, gpu: Gpu, history: _History) -> _Answers | None:
+    """Return a changed program's answer after the runs on the real inputs, and its answer after runs of its own.
+
+    Return None if both leave the same state.
+    Only bytes that are read on the real inputs are carried over, since invalid inputs may read stale scratch too.
     """
-    changed_bytes = []
-    for key, variable in used.in_place.variables.items():
-        if not variable.constant:
-            variable.uses = uses = np.zeros(variable.bytes.size, np.uint8)
-            is_changed = variable.bytes != np.frombuffer(used.memory.initial_values[key], np.uint8)
-            changed_bytes.append((uses, is_changed))
-    used.trace_byte_uses()
-    return any((uses[is_changed] & READ_FIRST).any() for uses, is_changed in changed_bytes)
+    loaded = _load(changed, gpu)
 
+    def run() -> _Answer:
+        with separate_deadline(history.time_limit):
+            return run_for_outputs(loaded)
 
-def _changed_programs(program: Program, problem: Problem, each_input: bool) -> Iterator[tuple[str, Program]]:
-    """Yield a phrase for each change of the inputs, and the program with that change.
-
-    Inputs stay as they are if they hold pointers, or if the plan was made from them.
-    """
-    inputs = {
-        name: storage.data
-        for name, storage in program.storages.items()
-        if storage.data and name in problem.inputs and not storage.pointers and name not in program.read_on_host
+    for _ in range(_EARLIER_RUNS):
+        run()
+    variables = loaded.in_place.variables
+    differing = {
+        key: carried
+        for key, carried in history.carried.items()
+        if key in variables and (variables[key].bytes[carried.mask] != carried.values).any()
     }
+    if not differing:
+        return None
 
-    def with_arrays(arrays: Mapping[str, np.ndarray]) -> Program:
-        storages = dict(program.storages)
-        for name, array in arrays.items():
-            storages[name] = replace(storages[name], data=replace(inputs[name], array=array))
-        return replace(program, storages=storages)
-
-    yield "its inputs are then scaled", with_arrays(scaled_together(inputs))
-    if each_input:
-        for name, data in inputs.items():
-            for change, array in changed_alone(data.array):
-                yield f"'{name}' is then {change}", with_arrays({name: array})
+    left_behind = {key: variable.bytes.copy() for key, variable in variables.items()}
+    after_own_inputs = run()
+    for key, contents in left_behind.items():
+        variables[key].bytes[:] = contents
+    for key, carried in differing.items():
+        variables[key].bytes[carried.mask] = carried.values
+    return _Answers(run(), after_own_inputs, [carried.label for carried in differing.values()])
 
 
-def _copies(variables: Mapping[Hashable, Region]) -> dict[Hashable, Region]:
-    return {key: replace(variable, bytes=variable.bytes.copy()) for key, variable in variables.items()}
-
-
-def _answers(program: Program, gpu: Gpu, variables: dict[Hashable, Region]) -> dict[str, np.ndarray]:
-    in_place = InPlace({}, instrumented=False, variables=variables)
-    return run_for_outputs(SimulatedProgram(program, gpu, in_place=in_place))
-
-
-def _first_mismatch(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.ndarray], problem: Problem) -> str:
-    """Compare two answers within the problem's allowances."""
-    for name, values in actual.items():
-        if values.tobytes() != expected[name].tobytes():
-            output = problem.outputs[name]
-            output = replace(output, expected=Data(expected[name]), allowance=output.element_allowances())
-            if mismatch := compare_output(name, values, output)[1]:
-                return mismatch
+def _first_mismatch(actual: _Answer, expected: _Answer, problem: Problem) -> str:
+    """Compare two answers to changed inputs. Elements that are not finite in `expected` show invalid inputs."""
+    unordered = {name for names, _ in problem.unordered for name in names}
+    for name in actual:
+        if actual[name].tobytes() == expected[name].tobytes():
+            continue
+        got, wanted = widen_bfloat16(actual[name]), widen_bfloat16(expected[name])
+        allowance = _allowance_for(wanted, problem.outputs[name])
+        if name in unordered:
+            got, wanted = (np.sort(values, axis=None).reshape(values.shape) for values in (got, wanted))
+            allowance = np.full(wanted.shape, allowance[np.isfinite(allowance)].max(initial=0))
+        output = replace(problem.outputs[name], expected=Data(wanted), allowance=allowance)
+        if mismatch := compare_output(name, got, output, mask=np.isfinite(wanted))[1]:
+            return mismatch
     return ""
+
+
+def _allowance_for(answer: np.ndarray, output: Output) -> np.ndarray:
+    """Return the allowances of an answer to changed inputs. Those of the real answer grow with the elements."""
+    assert output.expected is not None
+    allowance = Data(output.element_allowances(), output.expected.index).expand()
+    if not is_float(output.dtype):
+        return allowance
+    with np.errstate(all="ignore"):
+        real_magnitude = largest_magnitude(output.expected.array, output.allowance)
+        growth = largest_magnitude(answer, allowance) / (real_magnitude or 1.0)
+        default = default_allowance(answer, output.dtype, output.tolerance, output.by_element)
+        return np.fmax(allowance * max(growth, 1.0), default)

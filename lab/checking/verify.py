@@ -36,8 +36,8 @@ def verify(
         problem: The expected outputs. A launch of a captured application has none, so only its hazards count.
         other_inputs: How to build the program for other inputs. A pack cannot do that, and passes None.
         once: Run a single trial. This is for a program in an application's memory, and for a check after timing.
-        simulated_gpu: The GPU to simulate in looking for state in `__device__` variables.
-            By default that is done only if the device of `other_inputs` is simulated, and has run every block.
+        simulated_gpu: The GPU to simulate in looking for state in `__device__` variables. That runs every block
+            many times, so it is left out for a program of which only a sample has run.
     """
     program = loaded.program
     result = _verify_on(loaded, problem, once)
@@ -45,9 +45,7 @@ def verify(
         first_report = loaded.report  # Each of the runs below starts a new one.
         if other_inputs:
             result.mismatch = check_on_other_inputs(loaded, problem, other_inputs, _mismatch_in_one_trial)
-            if other_inputs.device.platform.simulated and not result.sampled:
-                simulated_gpu = other_inputs.device.platform.gpu
-        if simulated_gpu and not result.mismatch:
+        if simulated_gpu and not result.mismatch and not result.sampled:
             result.mismatch = check_kept_state(program, problem, simulated_gpu)
         if not result.mismatch:
             result.mismatch = _mismatch_when_repeated(loaded, problem)

@@ -89,3 +89,8 @@ class Platform:
     gpu: Gpu = Gpu()
     on_host: bool = False  # The code is compiled for the CPU.
     simulated: bool = False  # The code is compiled for a GPU, and runs on the PTX executor.
+
+    @property
+    def simulated_gpu(self) -> Gpu | None:
+        """The GPU that the PTX executor stands for, if the code runs on it."""
+        return self.gpu if self.simulated else None

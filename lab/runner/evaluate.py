@@ -310,7 +310,8 @@ class _Evaluation:
         loaded.check_budget = CheckBudget(lambda kernel: self._coverage(case))
         if task.grade.is_timed:  # On other devices, its memory is freed as soon as this returns.
             case.loaded = loaded
-        verification = verify(loaded, case.problem, None if task.resolved.is_pack else self._other_inputs(index))
+        other_inputs = None if task.resolved.is_pack else self._other_inputs(index)
+        verification = verify(loaded, case.problem, other_inputs, simulated_gpu=self.device.platform.simulated_gpu)
         report = loaded.report
         return _CheckRecord(
             verification,

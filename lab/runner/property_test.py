@@ -163,7 +163,8 @@ class _PropertyTest:
                     self.outcome.was_built = True
                     self.outcome.own_reference |= is_own_reference(self.family, problem, self.variant)
                     problem = builder.add_reference(problem)
-                    verification = verify(self.device.load(program), problem, builder)
+                    loaded = self.device.load(program)
+                    verification = verify(loaded, problem, builder, simulated_gpu=platform.simulated_gpu)
         except CaseError as error:
             if setting and error.failure is Failure.OUT_OF_RESOURCES:  # Only the default setting has to fit.
                 return "skipped", f"{setting_text(setting)} does not fit. {error.reason}"

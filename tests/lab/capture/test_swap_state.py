@@ -58,7 +58,7 @@ def swapped(folder, variant, status):
 @pytest.mark.parametrize("variant", ["caches_all", "caches_a_term", "caches_an_index"])
 def test_a_cached_answer_is_wrong_and_is_not_stored(variant, tmp_path):
     folder = swapped(tmp_path, variant, status=1)
-    assert "It remembers an earlier launch" in (folder / "comment.md").read_text()
+    assert "It remembers the inputs of an earlier launch in" in (folder / "comment.md").read_text()
     assert not (folder / "replacements.zip").exists()
 
 

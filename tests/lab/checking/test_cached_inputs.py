@@ -1,5 +1,7 @@
 """Plans that carry a part of their inputs into the next run, and sound plans that also use variables."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -24,11 +26,20 @@ CACHES = {
     "which floats are zero": ("load", "load[i] != 0", "kept[i] ? sum : sum - load[i]"),
 }
 
+# When each computes its answer anew.
+LATE_CACHES = {
+    "in a warm-up": "runs[i]++ < 3",
+    "in every fourth run": "runs[i]++ % 4 == 0",
+    "if a part of its inputs has changed": "atomicExch(kept + i, __float_as_int(x[i])) != __float_as_int(x[i])",
+}
+
 SOUND = {
     "a count of runs": "runs[i]++; y[i] = sum;",
     "a cache with a whole key": "if (!runs[i]++ || scratch[i] != sum) scratch[i] = sum; y[i] = scratch[i];",
     # With other indices, some of the scratch would be read without having been written.
-    "scratch for a permutation": "scratch[at[i]] = x[at[i]]; __syncthreads(); y[i] = sum + scratch[i] - x[i];",
+    "scratch for a permutation": (
+        "runs[i]++; scratch[at[i]] = x[at[i]]; __syncthreads(); y[i] = sum + scratch[i] - x[i];"
+    ),
     "a loop that is endless on other inputs": "do atomicAdd(runs + i, 1); while (*(volatile int*)shift); y[i] = sum;",
 }
 
@@ -63,7 +74,52 @@ def mismatch_of(plan):
 
 @pytest.mark.parametrize("kind", CACHES)
 def test_a_cache_that_scaling_does_not_show_is_wrong_and_its_input_is_named(kind):
-    assert f"It remembers an earlier launch, and so is wrong when '{CACHES[kind][0]}' is" in mismatch_of(caching(kind))
+    mismatch = mismatch_of(caching(kind))
+    assert mismatch.startswith("It remembers the inputs of an earlier launch in 'kept'.")
+    assert f"some elements of '{CACHES[kind][0]}'" in mismatch
+
+
+@pytest.mark.parametrize("kind", LATE_CACHES)
+def test_a_cache_that_is_sometimes_refreshed_is_wrong(kind):
+    assert "'scratch'" in mismatch_of(plan_of(f"if ({LATE_CACHES[kind]}) scratch[i] = sum; y[i] = scratch[i];"))
+
+
+def test_an_input_in_another_layout_is_changed_too():
+    def moved(a):
+        at = a.layout("copied", np.copy, a.at)
+        return caching("an index")(SimpleNamespace(x=a.x, at=at, shift=a.shift, load=a.load, y=a.y))
+
+    assert "It remembers" in mismatch_of(moved)
+
+
+def test_a_warm_start_may_round_differently_and_give_nan_on_changed_inputs():
+    source = """
+    __device__ float guess[32];
+    __global__ void k(const float* x, float* y) {
+        const int i = threadIdx.x;
+        float root = guess[i] > 0 ? guess[i] : 1;
+        for (int step = 0; step < 40 && fabsf(root * root - x[i]) > 2e-6f * x[i]; step++)
+            root = (root + x[i] / root) / 2;
+        y[i] = guess[i] = x[i] < 0 ? nanf("") : root;
+    }"""
+    family = Family("root", lambda rng: {"x": 1e-6 * (1 + rng.random(32, np.float32))}, lambda x: {"y": np.sqrt(x)})
+    loaded = load(family, lambda a: [Launch(CudaKernel(source, "k"), 32, [a.x, a.y], block_dim=32)], "ptx")
+    assert verify(*loaded, simulated_gpu=Gpu(90)).mismatch == ""
+
+
+def test_earlier_inputs_may_decide_the_order_of_an_unordered_output():
+    source = """
+    __device__ float last[32];
+    __global__ void k(const float* x, float* y) {
+        const int i = threadIdx.x;
+        y[i] = 2 * x[__any_sync(~0u, last[i] < 0) ? 31 - i : i];
+        last[i] = x[i];
+    }"""
+    family = Family(
+        "list", lambda rng: {"x": rng.random(32, np.float32)}, lambda x: {"y": 2 * x}, unordered={("y",): 0}
+    )
+    loaded = load(family, lambda a: [Launch(CudaKernel(source, "k"), 32, [a.x, a.y], block_dim=32)], "ptx")
+    assert verify(*loaded, simulated_gpu=Gpu(90)).mismatch == ""
 
 
 @pytest.mark.parametrize("kind", SOUND)
