@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from lab.build.lower import build
+from lab.checking.outputs import run_for_outputs
 from lab.checking.verify import verify
 from lab.devices import device_kind, open_device
 from lab.model.experiment import Experiment
@@ -126,9 +127,7 @@ def checked(*arguments, **keywords):
 
 def outputs(*arguments, **keywords):
     loaded, _ = load(*arguments, **keywords)
-    loaded.reset(0, inputs=True)
-    loaded.run()
-    return {name: loaded.result(view).copy() for name, view in loaded.program.outputs.items()}
+    return run_for_outputs(loaded)
 
 
 def timed_case(variant, microseconds, baseline=None, device="cpu", width=0.01, **axes):

@@ -10,6 +10,7 @@ from lab.capture.family_template import family_source
 from lab.capture.infer_tolerances import Trial, infer_check_settings
 from lab.capture.snapshot_policy import launches_file
 from lab.capture.snapshots import attribute_name, record_byte_uses, saved_inputs
+from lab.checking.outputs import run_for_outputs
 from lab.devices import open_device
 from lab.devices.base import InPlace
 from lab.errors import Fault, Unsupported, UsageError, unknown
@@ -110,8 +111,5 @@ def _replay(kernel: SavedKernel, snapshots: list[Snapshot]) -> list[Trial]:
         if _ATOMIC_INSTRUCTION.search(kernel.binary.ptx or ""):
             loaded = device.load(replay_program(kernel, snapshot, device.platform))
             for number in _TRIALS_IN_OTHER_ORDERS:
-                loaded.reset(number, inputs=True)
-                loaded.run()
-                results = {name: loaded.result(view).copy() for name, view in loaded.program.outputs.items()}
-                trials.append(Trial(snapshot, results))
+                trials.append(Trial(snapshot, run_for_outputs(loaded, number)))
     return trials

@@ -31,7 +31,8 @@ def changed_alone(name: str, values: np.ndarray) -> Iterator[tuple[str, np.ndarr
     """Yield a phrase and an array for each change of one input. These may well be invalid for the kernel.
 
     Scaling keeps the signs, the order and the zeros of floats, and a plan could have cached any of those.
-    Each change is made to a random half of the elements and then to the others, which also upsets their distances.
+    Each change is made to a random half of the elements, and then to the other half.
+    That exposes a cache that looks at only some elements to decide whether it is still valid.
     """
     if values.dtype.names:
         changes = {"swaps": np.flip(values)}

@@ -32,7 +32,7 @@ _EARLIER_RUNS = 7
 _SLOWDOWN_LIMIT = 10
 _EXTRA_SECONDS = 1
 
-_Answer = dict[str, np.ndarray]  # The values of each output.
+_Outputs = dict[str, np.ndarray]  # The values of each output.
 
 
 @dataclass
@@ -57,8 +57,8 @@ class _History:
 class _Answers:
     """A program's two answers to changed inputs, and the labels of the variables that differed before them."""
 
-    after_real_inputs: _Answer
-    after_own_inputs: _Answer
+    after_real_inputs: _Outputs
+    after_own_inputs: _Outputs
     differing_variables: list[str]
 
 
@@ -95,7 +95,7 @@ def _load(program: Program, gpu: Gpu) -> SimulatedProgram:
 def _run_on_real_inputs(program: Program, gpu: Gpu) -> _History:
     """Run a program several times, and then trace what one more run reads."""
     loaded = _load(program, gpu)
-    for _ in range(_EARLIER_RUNS):
+    for _ in range(_EARLIER_RUNS):  # Only the last is timed, since the first also translates the kernels.
         started_at = time.monotonic()
         run_for_outputs(loaded)
     time_limit = _SLOWDOWN_LIMIT * (time.monotonic() - started_at) + _EXTRA_SECONDS
@@ -133,7 +133,7 @@ def _answers_after_both_histories(changed: Program, gpu: Gpu, history: _History)
     """
     loaded = _load(changed, gpu)
 
-    def run() -> _Answer:
+    def run() -> _Outputs:
         with separate_deadline(history.time_limit):
             return run_for_outputs(loaded)
 
@@ -157,8 +157,8 @@ def _answers_after_both_histories(changed: Program, gpu: Gpu, history: _History)
     return _Answers(run(), after_own_inputs, [carried.label for carried in differing.values()])
 
 
-def _first_mismatch(actual: _Answer, expected: _Answer, problem: Problem) -> str:
-    """Compare two answers to changed inputs. Elements that are not finite in `expected` show invalid inputs."""
+def _first_mismatch(actual: _Outputs, expected: _Outputs, problem: Problem) -> str:
+    """Compare two answers to changed inputs. An element is skipped if it is not finite in `expected`."""
     unordered = {name for names, _ in problem.unordered for name in names}
     for name in actual:
         if actual[name].tobytes() == expected[name].tobytes():
@@ -175,9 +175,12 @@ def _first_mismatch(actual: _Answer, expected: _Answer, problem: Problem) -> str
 
 
 def _allowance_for(answer: np.ndarray, output: Output) -> np.ndarray:
-    """Return the allowances of an answer to changed inputs. Those of the real answer grow with the elements."""
+    """Return the allowances of an answer to changed inputs.
+
+    That answer may be much larger than the real one. The real allowances are then scaled up by the same factor.
+    """
     assert output.expected is not None
-    allowance = Data(output.element_allowances(), output.expected.index).expand()
+    allowance = output.batch_allowances()
     if not is_float(output.dtype):
         return allowance
     with np.errstate(all="ignore"):

@@ -18,9 +18,9 @@ from lab.model.results import Distribution
 _MAX_ATOMICS_SHOWN = 3
 
 
-def run_for_outputs(loaded: LoadedProgram) -> dict[str, np.ndarray]:
-    """Run a program from its initial inputs, and return a copy of each output."""
-    loaded.reset(0, inputs=True)
+def run_for_outputs(loaded: LoadedProgram, trial: int = 0) -> dict[str, np.ndarray]:
+    """Run one trial of a program from its initial inputs, and return a copy of each output."""
+    loaded.reset(trial, inputs=True)
     loaded.run()
     return {name: loaded.result(view).copy() for name, view in loaded.program.outputs.items()}
 
@@ -130,8 +130,7 @@ def _column(loaded: LoadedProgram, view: View, output: Output) -> Column:
     assert output.expected is not None
     data = loaded.program.storages[view.storage].data
     before = None if data is None else np.ndarray(view.shape, output.dtype, data.expand(), view.offset, view.strides)
-    allowance = Data(output.element_allowances(), output.expected.index)
-    return Column(loaded.result(view), output.expected.expand(), allowance.expand(), before)
+    return Column(loaded.result(view), output.expected.expand(), output.batch_allowances(), before)
 
 
 def _first_difference(before: np.ndarray, after: np.ndarray, output: Output) -> list[int] | None:

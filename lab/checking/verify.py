@@ -36,8 +36,8 @@ def verify(
         problem: The expected outputs. A launch of a captured application has none, so only its hazards count.
         other_inputs: How to build the program for other inputs. A pack cannot do that, and passes None.
         once: Run a single trial. This is for a program in an application's memory, and for a check after timing.
-        simulated_gpu: The GPU to simulate in looking for state in `__device__` variables. That runs every block
-            many times, so it is left out for a program of which only a sample has run.
+        simulated_gpu: The GPU that `check_kept_state` simulates. Without one, that check is skipped.
+            It runs every block many times, so it is also skipped if only a sample of the blocks has run.
     """
     program = loaded.program
     result = _verify_on(loaded, problem, once)

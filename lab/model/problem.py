@@ -33,6 +33,11 @@ class Output:
             allowance = default_allowance(self.expected.array, self.dtype, self.tolerance, self.by_element)
         return np.broadcast_to(allowance, self.expected.array.shape)
 
+    def batch_allowances(self) -> np.ndarray:
+        """Return the allowance of each element of the output, for the whole batch."""
+        assert self.expected is not None
+        return Data(self.element_allowances(), self.expected.index).expand()
+
     @property
     def key(self) -> str:
         """A hash of everything that decides whether the output passes."""
