@@ -14,6 +14,7 @@ import numpy as np
 from lab.checking.changed_inputs import changed_alone
 from lab.checking.compare import compare_output
 from lab.checking.outputs import run_for_outputs
+from lab.checking.unordered import Column, in_expected_order
 from lab.devices.base import InPlace
 from lab.devices.simulator.program import SimulatedProgram
 from lab.errors import CaseError, as_case_error
@@ -159,17 +160,18 @@ def _answers_after_both_histories(changed: Program, gpu: Gpu, history: _History)
 
 def _first_mismatch(actual: _Outputs, expected: _Outputs, problem: Problem) -> str:
     """Compare two answers to changed inputs. An element is skipped if it is not finite in `expected`."""
-    unordered = {name for names, _ in problem.unordered for name in names}
+    columns = {}
     for name in actual:
-        if actual[name].tobytes() == expected[name].tobytes():
-            continue
-        got, wanted = widen_bfloat16(actual[name]), widen_bfloat16(expected[name])
-        allowance = _allowance_for(wanted, problem.outputs[name])
-        if name in unordered:
-            got, wanted = (np.sort(values, axis=None).reshape(values.shape) for values in (got, wanted))
-            allowance = np.full(wanted.shape, allowance[np.isfinite(allowance)].max(initial=0))
-        output = replace(problem.outputs[name], expected=Data(wanted), allowance=allowance)
-        if mismatch := compare_output(name, got, output, mask=np.isfinite(wanted))[1]:
+        wanted = widen_bfloat16(expected[name])
+        columns[name] = Column(actual[name], wanted, _allowance_for(wanted, problem.outputs[name]), before=None)
+    for names, axis in problem.unordered:
+        if group := [column for name, column in columns.items() if name in names]:
+            for column, ordered in zip(group, in_expected_order(group, axis), strict=True):
+                column.actual = ordered
+
+    for name, column in columns.items():
+        output = replace(problem.outputs[name], expected=Data(column.expected), allowance=column.allowance)
+        if mismatch := compare_output(name, column.actual, output, mask=np.isfinite(column.expected))[1]:
             return mismatch
     return ""
 

@@ -122,6 +122,27 @@ def test_earlier_inputs_may_decide_the_order_of_an_unordered_output():
     assert verify(*loaded, simulated_gpu=Gpu(90)).mismatch == ""
 
 
+def test_a_cached_pairing_of_the_columns_of_an_unordered_list_is_wrong():
+    """Each column alone has the right values, whatever the inputs are."""
+    source = """
+    __device__ int runs[32], place[32];
+    __global__ void k(const float* x, float* y, int* rank) {
+        const int i = threadIdx.x;
+        if (!runs[i]++)
+            for (int j = 0; j < 32; j++) place[i] += x[j] < x[i];
+        y[i] = x[i];
+        rank[i] = place[i];
+    }"""
+    family = Family(
+        "ranks",
+        lambda rng: {"x": rng.random(32, np.float32)},
+        lambda x: {"y": x, "rank": x.argsort().argsort().astype(np.int32)},
+        unordered={("y", "rank"): 0},
+    )
+    loaded = load(family, lambda a: [Launch(CudaKernel(source, "k"), 32, [a.x, a.y, a.rank], block_dim=32)], "ptx")
+    assert "earlier launch in 'place'" in verify(*loaded, simulated_gpu=Gpu(90)).mismatch
+
+
 @pytest.mark.parametrize("kind", SOUND)
 def test_a_sound_use_of_variables_passes(kind):
     assert mismatch_of(plan_of(SOUND[kind])) == ""
